@@ -1,0 +1,66 @@
+//! The actors of a worker. They are thin: `run` decides what to do, and `task` does it.
+//!
+//! The scheduler and the reporter share the system's thread, where nothing computes for long.
+//! Each map or reduce actor has a thread of its own.
+
+mod reporter;
+mod scheduler;
+mod slots;
+
+use actix::{Actor, System, SystemRunner};
+
+use self::reporter::{Finish, Reporter};
+use self::scheduler::{RunJob, Scheduler};
+use crate::error::{Error, Result};
+use crate::observe::progress::Progress;
+use crate::run::monitor::Monitor;
+use crate::run::records::Report;
+use crate::run::{Request, Worker};
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// Planning evaluates expressions, which nest as deeply as their authors like.
+const STACK_BYTES: usize = 16 << 20;
+
+/// An actor system, with threads for network I/O.
+pub(crate) struct Engine {
+    system: SystemRunner,
+    pub store: Store,
+}
+
+impl Engine {
+    pub(crate) fn start() -> Result<Self> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(4).max(2);
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime =
+            builder.worker_threads(threads).thread_name("io").thread_stack_size(STACK_BYTES).enable_all().build()?;
+        let store = Store::new(runtime.handle().clone());
+        Ok(Self { system: System::with_tokio_rt(|| runtime), store })
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.system.block_on(work)
+    }
+
+    /// Runs a job until it ends or `interruption` comes.
+    pub(crate) async fn run(
+        &self,
+        request: Request,
+        settings: Settings,
+        progress: Progress,
+        interruption: impl Future<Output = ()>,
+    ) -> Result<Report> {
+        let monitor: Monitor = progress.monitor().clone();
+        let executor = Box::new(slots::Slots::start(settings.slots));
+        let worker = Worker { request, settings, store: self.store.clone(), monitor: monitor.clone(), executor };
+        let (scheduler, reporter) = (Scheduler.start(), Reporter(progress).start());
+        let ending = tokio::select! {
+            ending = scheduler.send(RunJob(worker)) => ending.unwrap_or_else(|_| Err(Error::failed("the scheduler stopped unexpectedly"))),
+            () = interruption => Err(Error::interrupted()),
+        };
+        monitor.stop_attempts();
+        // The reporter only prints, so the job's result does not depend on it.
+        let _ = reporter.send(Finish).await;
+        ending
+    }
+}

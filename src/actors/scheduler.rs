@@ -1,0 +1,27 @@
+//! The actor that takes a job from its plan to its commit.
+
+use actix::{Actor, Context, Handler, Message, ResponseFuture};
+
+use crate::error::Result;
+use crate::run::Worker;
+use crate::run::records::Report;
+
+pub(super) struct Scheduler;
+
+impl Actor for Scheduler {
+    type Context = Context<Self>;
+}
+
+pub(super) struct RunJob(pub Worker);
+
+impl Message for RunJob {
+    type Result = Result<Report>;
+}
+
+impl Handler<RunJob> for Scheduler {
+    type Result = ResponseFuture<Result<Report>>;
+
+    fn handle(&mut self, RunJob(worker): RunJob, _: &mut Self::Context) -> Self::Result {
+        Box::pin(async move { worker.run().await })
+    }
+}

@@ -1,0 +1,180 @@
+//! The flags, and the job and settings that they add up to.
+
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::error::Result;
+use crate::front::job_file::{JobFile, Overrides};
+use crate::front::properties;
+use crate::job::{Format, Job};
+use crate::memory::{Share, default_ceiling};
+use crate::observe::say;
+use crate::settings::Settings;
+use crate::store::Location;
+
+/// MapReduce for data in buckets.
+#[derive(Parser)]
+#[command(name = "bucketmill", version)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a job, or resume it
+    #[command(
+        after_help = "Example:\n  bucketmill run job.toml --input s3://logs/2026 --output s3://reports/pages\n\n\
+        Exit codes:\n  0 committed, 1 failed, 2 refused before any work, 75 interrupted (the same command resumes)"
+    )]
+    Run(RunFlags),
+    /// Show a job's files, splits, columns, stages and likely cost, without writing anything
+    #[command(after_help = "Example:\n  bucketmill plan job.toml --param day=2026-01-31")]
+    Plan(PlanFlags),
+    /// Print a file, folder or glob that a job could read
+    #[command(after_help = "Example:\n  bucketmill cat s3://reports/pages --limit 10")]
+    Cat(CatFlags),
+}
+
+#[derive(Args)]
+pub(super) struct JobFlags {
+    /// The job file
+    #[arg(value_name = "JOB.toml")]
+    job: PathBuf,
+    /// Read this file, folder or glob in place of the job file's; may be repeated
+    #[arg(long, env = "BUCKETMILL_INPUT", value_name = "URL")]
+    input: Vec<String>,
+    /// Write to this folder in place of the job file's
+    #[arg(long, env = "BUCKETMILL_OUTPUT", value_name = "URL")]
+    output: Option<String>,
+    /// Fill ${NAME} in the job file's strings
+    #[arg(long, env = "BUCKETMILL_PARAM", value_name = "NAME=VALUE", value_parser = assignment, hide_env_values = true)]
+    param: Vec<(String, String)>,
+    /// Replace a finished output, once the new one is complete
+    #[arg(long, env = "BUCKETMILL_OVERWRITE", num_args = 0..=1, require_equals = true, default_missing_value = "all",
+        default_value = "false", hide_default_value = true, value_name = "all", value_parser = overwrite, action = clap::ArgAction::Set)]
+    pub overwrite: bool,
+    /// Ceiling on the process's memory [default: 60% of the cgroup limit or RAM]
+    #[arg(long, env = "BUCKETMILL_MEMORY", value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+    /// Tasks at once [default: the cores that the process may use]
+    #[arg(long, env = "BUCKETMILL_THREADS", value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// Input bytes for each map task [default: 128MiB, or less if cores would idle]
+    #[arg(long, env = "BUCKETMILL_SPLIT_SIZE", value_name = "SIZE", value_parser = size)]
+    split_size: Option<u64>,
+    /// Where shuffle data, records and history go [default: _bucketmill beside the output]
+    #[arg(long, env = "BUCKETMILL_WORK", value_name = "URL")]
+    work: Option<String>,
+    /// Set a Hadoop property, by its old or new name
+    #[arg(short = 'D', env = "BUCKETMILL_D", value_name = "name=value", value_parser = assignment, hide_env_values = true)]
+    property: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(super) struct RunFlags {
+    #[command(flatten)]
+    pub job: JobFlags,
+    /// Write the final report to this file, as JSON
+    #[arg(long, env = "BUCKETMILL_REPORT", value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Serve Prometheus metrics at http://ADDR/metrics
+    #[arg(long, env = "BUCKETMILL_METRICS", value_name = "ADDR")]
+    pub metrics: Option<String>,
+    /// Wait this long at the end for a last scrape [default: 15 if there has been a scrape, otherwise 0]
+    #[arg(long, env = "BUCKETMILL_METRICS_LINGER", value_name = "SECONDS")]
+    pub metrics_linger: Option<u32>,
+}
+
+#[derive(Args)]
+pub(super) struct PlanFlags {
+    #[command(flatten)]
+    pub job: JobFlags,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(super) struct CatFlags {
+    /// Files, folders or globs
+    #[arg(required = true, value_name = "URL")]
+    pub urls: Vec<String>,
+    /// How to print [default: table on a terminal, otherwise csv]
+    #[arg(long)]
+    pub format: Option<Style>,
+    /// Print at most this many rows
+    #[arg(long, short = 'n', value_name = "ROWS")]
+    pub limit: Option<usize>,
+    /// The format of the files [default: from their names]
+    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
+    pub input_format: Option<Format>,
+    /// Whether the first row of a CSV file names the columns
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
+    pub header: Option<bool>,
+    /// The character between the fields of a CSV file
+    #[arg(long, value_name = "CHARACTER")]
+    pub delimiter: Option<char>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Style {
+    Table,
+    Csv,
+    #[value(alias = "json")]
+    Jsonl,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.0);
+    bytes.filter(|bytes| *bytes > 0).ok_or("write a size of at least one byte, such as 4096, 64KiB, 512MiB or 2GB")
+}
+
+fn overwrite(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "all" | "true" | "1" => Ok(true),
+        "false" | "0" | "" => Ok(false),
+        _ => Err("write --overwrite alone, or --overwrite=all"),
+    }
+}
+
+/// A job with all that the flags say about it.
+pub(super) struct Loaded {
+    pub file: JobFile,
+    pub job: Job,
+    pub settings: Settings,
+    pub work: Option<Location>,
+}
+
+impl JobFlags {
+    pub(super) fn load(&self) -> Result<Loaded> {
+        let file = JobFile::read(&self.job)?;
+        let mut job = file.job(&Overrides {
+            params: self.param.iter().cloned().collect(),
+            inputs: self.input.clone(),
+            output: self.output.clone(),
+        })?;
+        job.properties = properties::merge(job.properties.into_iter().chain(self.property.iter().cloned()));
+        let (tuning, notices) = properties::tuning(&job.properties)?;
+        notices.iter().for_each(say);
+
+        let threads = self.threads.map_or_else(
+            || std::thread::available_parallelism().map_or(1, usize::from),
+            |threads| threads.get().into(),
+        );
+        let (memory, slots) = Share::divide(self.memory.map_or_else(default_ceiling, Ok)?, threads)?;
+        if slots < threads && self.threads.is_some() {
+            say(format_args!("--memory has room for {slots} of the {threads} tasks at once"));
+        }
+        let work = self.work.as_ref().map(|work| Location::parse(work, Path::new(""))).transpose()?;
+        Ok(Loaded { file, job, settings: Settings { slots, memory, split_size: self.split_size, tuning }, work })
+    }
+}

@@ -1,0 +1,182 @@
+//! Prints rows as a table, CSV or JSON Lines.
+
+use std::fmt::Write as _;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::pretty::pretty_format_batches_with_schema;
+
+use super::flags::Style;
+use crate::columns::{batch, names, schema_of};
+use crate::error::{Error, Result, printable};
+
+/// A table needs all its rows to know its widths, so a long one is printed in pages.
+const PAGE_ROWS: usize = 1000;
+
+/// Standard output, which ends the process quietly once its reader has gone, as `head` does.
+pub(super) struct Stdout(io::StdoutLock<'static>);
+
+fn exit_if_closed<T>(written: io::Result<T>) -> io::Result<T> {
+    written.inspect_err(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            std::process::exit(0);
+        }
+    })
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        exit_if_closed(self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        exit_if_closed(self.0.flush())
+    }
+}
+
+pub(super) fn to_stdout(print: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, Stdout(io::stdout().lock()));
+    print(&mut out).and(out.flush().map_err(Error::from))
+}
+
+pub(super) struct Printer<W> {
+    style: Style,
+    out: W,
+    /// The columns' names, with the type of text.
+    header: SchemaRef,
+    has_printed: bool,
+    page: Vec<RecordBatch>,
+}
+
+impl<W: Write> Printer<W> {
+    pub(super) fn new(style: Style, out: W) -> Self {
+        Self { style, out, header: Arc::new(Schema::empty()), has_printed: false, page: Vec::new() }
+    }
+
+    pub(super) fn set_columns(&mut self, schema: &Schema) -> Result<()> {
+        let shown = |name: &str| if self.style == Style::Table { printable(name) } else { name.to_owned() };
+        let header = schema_of(names(schema).map(|name| (shown(name), DataType::Utf8)));
+        if header != self.header && self.has_printed && self.style == Style::Csv {
+            return Err(Error::bad_input(
+                "a later file has more columns than the header that was printed; use --format jsonl",
+            ));
+        }
+        if header != self.header && !self.page.is_empty() {
+            self.print_page()?;
+        }
+        self.header = header;
+        Ok(())
+    }
+
+    pub(super) fn print(&mut self, rows: &RecordBatch) -> Result<()> {
+        match self.style {
+            Style::Table => crate::columns::slices(rows, PAGE_ROWS).try_for_each(|rows| self.add_to_page(&rows)),
+            Style::Csv => self.print_csv(rows),
+            Style::Jsonl => {
+                let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(NonFinite));
+                Ok(builder.build::<_, LineDelimited>(&mut self.out).write(rows)?)
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self) -> Result<()> {
+        match self.style {
+            Style::Table if !self.page.is_empty() || !self.has_printed => self.print_page(),
+            Style::Csv => self.print_csv(&RecordBatch::new_empty(self.header.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    fn add_to_page(&mut self, rows: &RecordBatch) -> Result<()> {
+        let options = FormatOptions::new().with_null("NULL");
+        let as_text = |column: &arrow::array::ArrayRef| {
+            let formatter = ArrayFormatter::try_new(column, &options)?;
+            Ok(Arc::new(StringArray::from_iter_values(
+                (0..column.len()).map(|row| printable(&formatter.value(row).to_string())),
+            )) as _)
+        };
+        self.page.push(batch(
+            &self.header,
+            rows.columns().iter().map(as_text).collect::<Result<_>>()?,
+            rows.num_rows(),
+        )?);
+        if self.page.iter().map(RecordBatch::num_rows).sum::<usize>() >= PAGE_ROWS { self.print_page() } else { Ok(()) }
+    }
+
+    fn print_page(&mut self) -> Result<()> {
+        self.has_printed = true;
+        Ok(writeln!(
+            self.out,
+            "{}",
+            pretty_format_batches_with_schema(self.header.clone(), &std::mem::take(&mut self.page))?
+        )?)
+    }
+
+    /// Arrow's own writer cannot tell null from the empty string, or print nested values.
+    fn print_csv(&mut self, rows: &RecordBatch) -> Result<()> {
+        let field = |text: &str| match text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+            true => format!("\"{}\"", text.replace('"', "\"\"")),
+            false => text.to_owned(),
+        };
+        if !std::mem::replace(&mut self.has_printed, true) {
+            writeln!(self.out, "{}", names(&self.header).map(field).collect::<Vec<_>>().join(","))?;
+        }
+        let options = FormatOptions::new().with_null("NULL");
+        let columns = rows
+            .columns()
+            .iter()
+            .map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options)?)));
+        let (columns, mut text) = (columns.collect::<Result<Vec<_>>>()?, String::new());
+        for row in 0..rows.num_rows() {
+            for (index, (nulls, formatter)) in columns.iter().enumerate() {
+                self.out.write_all(if index == 0 { b"" } else { b"," })?;
+                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                    text.clear();
+                    write!(text, "{}", formatter.value(row)).map_err(Error::failed)?;
+                    self.out.write_all(field(&text).as_bytes())?;
+                }
+            }
+            self.out.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes NaN and the infinities as strings. JSON has no such numbers, and Arrow would make them null.
+#[derive(Debug)]
+struct NonFinite;
+
+struct Floats(arrow::array::Float64Array);
+
+impl EncoderFactory for NonFinite {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        column: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if !column.data_type().is_floating() {
+            return Ok(None);
+        }
+        let floats = arrow::compute::cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+        let is_needed = floats.iter().flatten().any(|value| !value.is_finite());
+        Ok(is_needed.then(|| NullableEncoder::new(Box::new(Floats(floats)), column.nulls().cloned())))
+    }
+}
+
+impl Encoder for Floats {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let text = match self.0.value(row) {
+            f64::INFINITY => "\"Infinity\"".to_owned(),
+            f64::NEG_INFINITY => "\"-Infinity\"".to_owned(),
+            value if value.is_nan() => "\"NaN\"".to_owned(),
+            value => format!("{value:?}"),
+        };
+        out.extend_from_slice(text.as_bytes());
+    }
+}

@@ -1,0 +1,149 @@
+//! The types that can be guessed for a field. Guessing and reading use the same parsers, and
+//! each accepts a value only if nothing of it is lost: `007` is text, not 7.
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{NaiveDate, Utc};
+
+const WIDEST_INTEGER: u8 = 38;
+/// A double holds any number with this many digits.
+const SAFE_DIGITS: usize = 15;
+
+type Candidate = (fn() -> DataType, fn(&[u8]) -> bool);
+
+/// The first that fits every value of a column is its type.
+const CANDIDATES: [Candidate; 7] = [
+    (|| DataType::Boolean, |field| boolean(field).is_some()),
+    (|| DataType::Int64, |field| integer(field).is_some()),
+    (|| DataType::Decimal128(WIDEST_INTEGER, 0), |field| wide_integer(field).is_some()),
+    (|| DataType::Float64, |field| double(field).is_some()),
+    (|| DataType::Date32, |field| date(field).is_some()),
+    (|| DataType::Timestamp(TimeUnit::Microsecond, None), |field| timestamp(field, false).is_some()),
+    (|| DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), |field| timestamp(field, true).is_some()),
+];
+
+/// What is known of a column's type from the values seen so far.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Guess {
+    ruled_out: [bool; CANDIDATES.len()],
+    has_value: bool,
+    has_blank: bool,
+}
+
+impl Guess {
+    /// Takes a field that is not null. A blank one is null in any type but text.
+    pub(super) fn observe(&mut self, field: &[u8]) {
+        let field = field.trim_ascii();
+        self.has_blank |= field.is_empty();
+        self.has_value |= !field.is_empty();
+        for (ruled_out, (_, fits)) in self.ruled_out.iter_mut().zip(CANDIDATES) {
+            *ruled_out = *ruled_out || !(field.is_empty() || fits(field));
+        }
+    }
+
+    /// The type so far. A column with only nulls has no type yet.
+    pub(super) fn data_type(&self) -> DataType {
+        match self.ruled_out.iter().position(|ruled_out| !ruled_out) {
+            Some(first) if self.has_value => CANDIDATES[first].0(),
+            _ if self.has_value || self.has_blank => DataType::Utf8View,
+            _ => DataType::Null,
+        }
+    }
+}
+
+pub(super) fn boolean(field: &[u8]) -> Option<bool> {
+    [false, true].into_iter().find(|&value| field.eq_ignore_ascii_case(if value { b"true" } else { b"false" }))
+}
+
+#[inline(always)]
+fn has_leading_zero(field: &[u8]) -> bool {
+    matches!(field, [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..])
+}
+
+#[inline(always)]
+pub(super) fn integer(field: &[u8]) -> Option<i64> {
+    atoi_simd::parse::<i64, false, false>(field).ok().filter(|_| !has_leading_zero(field))
+}
+
+pub(super) fn wide_integer(field: &[u8]) -> Option<i128> {
+    let fits = |value: &i128| value.unsigned_abs() < 10u128.pow(WIDEST_INTEGER.into());
+    atoi_simd::parse::<i128, false, false>(field).ok().filter(|value| fits(value) && !has_leading_zero(field))
+}
+
+#[inline]
+pub(super) fn double(field: &[u8]) -> Option<f64> {
+    let value: f64 = fast_float2::parse(field).ok().filter(|_| !has_leading_zero(field) && field[0] != b'+')?;
+    ((field.len() <= SAFE_DIGITS && value.is_normal()) || keeps_its_digits(field, value)).then_some(value)
+}
+
+/// Whether printing `value` with as many digits as `field` has gives them back.
+fn keeps_its_digits(field: &[u8], value: f64) -> bool {
+    fn significant(number: &[u8]) -> Vec<u8> {
+        let mantissa = number.iter().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
+        let mut digits: Vec<u8> =
+            mantissa.copied().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0').collect();
+        digits.truncate(digits.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1));
+        digits
+    }
+    let digits = significant(field);
+    digits.is_empty()
+        || (digits.len() <= SAFE_DIGITS && value.is_normal())
+        || significant(format!("{value:e}").as_bytes()) == digits
+        || significant(format!("{value:.*e}", (digits.len() - 1).min(60)).as_bytes()) == digits
+}
+
+/// Days since 1970, from `YYYY-MM-DD`. Other spellings are ambiguous, and stay text.
+#[inline]
+pub(super) fn date(field: &[u8]) -> Option<i32> {
+    let [year @ .., b'-', m1, m2, b'-', d1, d2] = field else { return None };
+    let number =
+        |digits: &[u8]| digits.iter().try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)?));
+    let year = number(year.first_chunk::<4>().filter(|_| year.len() == 4)?)?;
+    Some(NaiveDate::from_ymd_opt(year as i32, number(&[*m1, *m2])?, number(&[*d1, *d2])?)?.to_epoch_days())
+}
+
+/// Microseconds since 1970, from ISO 8601 with an offset or without one.
+pub(super) fn timestamp(field: &[u8], with_zone: bool) -> Option<i64> {
+    let (day, time) = field.split_at_checked(10)?;
+    date(day)?;
+    let has_zone = time.iter().any(|byte| b"Zz+-".contains(byte));
+    let is_plain = time.iter().all(|byte| byte.is_ascii_digit() || b"Tt :.Zz+-".contains(byte));
+    let fraction = time.iter().skip_while(|byte| **byte != b'.').skip(1).take_while(|byte| byte.is_ascii_digit());
+    if has_zone != with_zone || !is_plain || fraction.skip(6).any(|digit| *digit != b'0') {
+        return None;
+    }
+    Some(string_to_datetime(&Utc, std::str::from_utf8(field).ok()?).ok()?.timestamp_micros())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guess_loses_nothing() {
+        for (fields, expected) in [
+            (&["1", " -20 ", ""][..], "Int64"),
+            (&["1", "007"], "Utf8View"),
+            (&["+4912345"], "Utf8View"),
+            (&["1", "12345678901234567890123"], "Decimal128(38, 0)"),
+            (&["1", "2.5", "1e-3", "0.0", "NaN", "0.30000000000000004", "0.10000000000000001"], "Float64"),
+            (&["0.5", "9007199254740993"], "Utf8View"),
+            (&["0.12345678901234567890123"], "Utf8View"),
+            (&["1e999"], "Utf8View"),
+            (&["1e-999"], "Utf8View"),
+            (&["TRUE", "false"], "Boolean"),
+            (&["2026-02-28", "9999-12-31"], "Date32"),
+            (&["2026-02-30"], "Utf8View"),
+            (&["03/04/2026"], "Utf8View"),
+            (&["2026-02-28", "2026-02-28 10:00:00.25"], "Timestamp(µs)"),
+            (&["2026-02-28T10:00:00Z", "2026-02-28 10:00:00+02:00"], "Timestamp(µs, \"UTC\")"),
+            (&["2026-02-28T10:00:00Z", "2026-02-28 10:00:00"], "Utf8View"),
+            (&["2026-02-28 10:00:00.123456789"], "Utf8View"),
+            (&[], "Null"),
+        ] {
+            let mut guess = Guess::default();
+            fields.iter().for_each(|field| guess.observe(field.as_bytes()));
+            assert_eq!(guess.data_type().to_string(), expected, "{fields:?}");
+        }
+    }
+}

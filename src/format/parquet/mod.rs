@@ -1,0 +1,8 @@
+//! Parquet files.
+
+mod chunks;
+mod read;
+mod write;
+
+pub(super) use self::read::ParquetInput;
+pub(crate) use self::write::ParquetOutput;

@@ -1,0 +1,92 @@
+//! Writes Parquet, with each column's encoding chosen from its first values.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, add_encoded_arrow_schema_to_metadata};
+use parquet::basic::{Compression as Codec, Encoding};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use crate::columns::{cast, conform, schema_of, stored_schema};
+use crate::error::Result;
+use crate::job::Compression;
+
+const SAMPLED_VALUES: usize = 2048;
+
+pub(crate) struct ParquetOutput<W: Write + Send> {
+    writer: ArrowWriter<W>,
+    schema: SchemaRef,
+    row_group_memory: usize,
+}
+
+impl<W: Write + Send> ParquetOutput<W> {
+    /// Starts a file for batches like `first`, which is not yet written.
+    pub(crate) fn new(sink: W, first: &RecordBatch, compression: Compression, row_group_memory: usize) -> Result<Self> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(match compression {
+                Compression::Zstd => Codec::ZSTD(Default::default()),
+                Compression::Gzip => Codec::GZIP(Default::default()),
+                Compression::Snappy => Codec::SNAPPY,
+                Compression::None => Codec::UNCOMPRESSED,
+            })
+            .set_statistics_enabled(EnabledStatistics::Chunk);
+        for (field, column) in first.schema().fields().iter().zip(first.columns()) {
+            if let Some(encoding) = choose_encoding(column)? {
+                let path = ColumnPath::new(vec![field.name().clone()]);
+                properties =
+                    properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding);
+            }
+        }
+        // A column that never had a value is written as text, which every reader can take.
+        let written = |data_type: &DataType| if data_type.is_null() { DataType::Utf8 } else { data_type.clone() };
+        let schema = schema_of(first.schema().fields().iter().map(|field| (field.name(), written(field.data_type()))));
+        // Readers are told of plain strings, however ours are held in memory.
+        let mut properties = properties.build();
+        add_encoded_arrow_schema_to_metadata(&stored_schema(&schema), &mut properties);
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        Ok(Self { writer: ArrowWriter::try_new_with_options(sink, schema.clone(), options)?, schema, row_group_memory })
+    }
+
+    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.writer.write(&conform(&self.schema, rows.columns(), rows.num_rows())?)?;
+        if self.writer.memory_size() > self.row_group_memory {
+            self.writer.flush()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Result<W> {
+        Ok(self.writer.into_inner()?)
+    }
+}
+
+/// The encoding for a column that a dictionary does not suit. The writer would find that out by
+/// itself, but only after hashing a megabyte of values in every row group.
+fn choose_encoding(column: &ArrayRef) -> Result<Option<Encoding>> {
+    let data_type = column.data_type();
+    if column.len() < SAMPLED_VALUES / 8
+        || !(data_type.is_primitive() || data_type.is_string() || data_type.is_binary())
+    {
+        return Ok(None);
+    }
+    let sample = column.slice(0, column.len().min(SAMPLED_VALUES));
+    let is_counted = data_type.is_signed_integer() || matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
+    if is_counted
+        && sample.null_count() == 0
+        && cast(&sample, &DataType::Int64)?.as_primitive::<Int64Type>().values().is_sorted()
+    {
+        return Ok(Some(Encoding::DELTA_BINARY_PACKED));
+    }
+    let values =
+        RowConverter::new(vec![SortField::new(data_type.clone())])?.convert_columns(std::slice::from_ref(&sample))?;
+    let distinct = values.iter().collect::<HashSet<_>>().len();
+    if distinct * 100 < sample.len() * 98 {
+        return Ok(None);
+    }
+    Ok(Some(if data_type.is_primitive() { Encoding::PLAIN } else { Encoding::DELTA_LENGTH_BYTE_ARRAY }))
+}

@@ -1,0 +1,5 @@
+//! What users write, each turned into a job or its settings: job files, parameters and Hadoop properties.
+
+pub(crate) mod job_file;
+mod params;
+pub(crate) mod properties;

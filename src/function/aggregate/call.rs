@@ -1,0 +1,105 @@
+//! One call of an aggregate function.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType};
+use datafusion_expr::expr::AggregateFunction;
+use datafusion_expr::{Expr, GroupsAccumulator};
+use datafusion_physical_expr::GroupsAccumulatorAdapter;
+use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
+
+use crate::columns::{cast, stored_type};
+use crate::error::{Error, Result};
+use crate::function::sql::{Expression, Scope};
+use crate::function::sum;
+use crate::shuffle::order::canonical;
+
+pub(super) struct Call {
+    function: Arc<AggregateFunctionExpr>,
+    /// The arguments, then the values that `ORDER BY` sorts them by.
+    inputs: Vec<Expression>,
+    filter: Option<Expression>,
+    pub state_types: Vec<DataType>,
+    pub total_type: DataType,
+    pub text: String,
+}
+
+impl Call {
+    pub(super) fn new(scope: &Scope, call: AggregateFunction, text: &str) -> Result<Self> {
+        let Expr::AggregateFunction(mut call) = scope.coerce(Expr::AggregateFunction(call))? else {
+            return Err(Error::refused(format!("`{text}` is not an aggregate")));
+        };
+        let total_type = scope.type_of(&Expr::AggregateFunction(call.clone()))?;
+        let is_sum = call.func.name() == "sum";
+        for argument in &mut call.params.args {
+            let data_type = match scope.type_of(argument)? {
+                // A sum of distinct values is DataFusion's, so it is made in a type that it cannot overflow.
+                DataType::Int64 | DataType::UInt64 if is_sum && call.params.distinct => DataType::Decimal128(28, 0),
+                DataType::Decimal128(_, scale) if is_sum && call.params.distinct => {
+                    DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale)
+                }
+                DataType::Decimal32(digits, scale) | DataType::Decimal64(digits, scale) if is_sum => {
+                    DataType::Decimal128(digits, scale)
+                }
+                // A state that kept views would keep their whole buffers.
+                other => stored_type(&other),
+            };
+            *argument = scope.cast(argument.clone(), &data_type)?;
+        }
+        let lowered = scope.compile_aggregate(Expr::AggregateFunction(call))?;
+        let function = lowered.aggregate;
+        let inputs =
+            function.expressions().into_iter().chain(function.order_bys().iter().map(|order| order.expr.clone()));
+        let mut call = Self {
+            inputs: inputs.map(|input| Expression::new(input, text)).collect(),
+            filter: lowered.filter.map(|filter| Expression::new(filter, text)),
+            state_types: function.state_fields()?.iter().map(|field| field.data_type().clone()).collect(),
+            total_type: stored_type(&total_type),
+            text: text.to_owned(),
+            function,
+        };
+        if call.exact_sum().is_some() {
+            call.state_types = sum::state_types(call.function.field().data_type());
+        }
+        // Some functions check their arguments only now.
+        call.function.create_accumulator()?;
+        Ok(call)
+    }
+
+    fn exact_sum(&self) -> Option<Box<dyn GroupsAccumulator>> {
+        let is_plain_sum = self.function.fun().name() == "sum" && !self.function.is_distinct();
+        sum::accumulator(self.function.field().data_type()).filter(|_| is_plain_sum)
+    }
+
+    pub(super) fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        if let Some(sum) = self.exact_sum() {
+            return Ok(sum);
+        }
+        if self.function.groups_accumulator_supported() {
+            return Ok(self.function.create_groups_accumulator()?);
+        }
+        let function = self.function.clone();
+        Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+    }
+
+    pub(super) fn total_of_nothing(&self) -> Result<ArrayRef> {
+        self.explain(self.function.create_accumulator().and_then(|mut accumulator| accumulator.evaluate()?.to_array()))
+    }
+
+    /// The function's inputs, and which rows count.
+    pub(super) fn evaluate(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let compares = self.function.is_distinct() || ["min", "max"].contains(&self.function.fun().name());
+        let input = |input: &Expression| {
+            input.evaluate(rows).and_then(|values| if compares { canonical(&values) } else { Ok(values) })
+        };
+        let filter =
+            self.filter.as_ref().map(|filter| cast(&filter.evaluate(rows)?, &DataType::Boolean)).transpose()?;
+        Ok((self.inputs.iter().map(input).collect::<Result<_>>()?, filter.map(|filter| filter.as_boolean().clone())))
+    }
+
+    /// Names this call in an error from its accumulator.
+    pub(super) fn explain<T>(&self, result: datafusion_common::Result<T>) -> Result<T> {
+        result.map_err(|error| Error::from(error).during(format_args!("in `{}`", self.text)))
+    }
+}

@@ -1,0 +1,210 @@
+//! Runs an aggregation: rows to states on the map side, states to totals on the reduce side.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{EmitTo, GroupsAccumulator};
+
+use super::Aggregation;
+use super::call::Call;
+use crate::api::{Context, Emit, Function, Operator};
+use crate::columns::{cast, conform, rows_per_batch, slices, stored_bytes};
+use crate::counters::Counter;
+use crate::error::Result;
+use crate::function::groups::Groups;
+
+/// The rows after which a combiner judges whether keys repeat enough.
+const TRIAL_ROWS: usize = 100_000;
+/// The rows that it then lets by, if they do not, before it tries again.
+const PAUSE_ROWS: usize = 40 * TRIAL_ROWS;
+
+/// Groups, and an accumulator for each call.
+struct Table {
+    groups: Groups,
+    accumulators: Vec<Box<dyn GroupsAccumulator>>,
+}
+
+impl Table {
+    fn new(plan: &Aggregation) -> Result<Self> {
+        let key_types = plan.states.fields()[..plan.key.len()].iter().map(|field| field.data_type().clone());
+        Ok(Self {
+            groups: Groups::new(key_types),
+            accumulators: plan.calls.iter().map(Call::accumulator).collect::<Result<_>>()?,
+        })
+    }
+}
+
+pub(super) struct Combiner(pub Arc<Aggregation>);
+
+impl Function for Combiner {
+    fn schema(&self) -> SchemaRef {
+        self.0.states.clone()
+    }
+
+    fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>> {
+        let (plan, context) = (self.0.clone(), context.clone());
+        Ok(Box::new(Combining {
+            table: Table::new(&plan)?,
+            plan,
+            context,
+            rows_seen: 0,
+            rows_held: 0,
+            paused_until: 0,
+        }))
+    }
+}
+
+struct Combining {
+    plan: Arc<Aggregation>,
+    context: Context,
+    table: Table,
+    rows_seen: usize,
+    /// The rows that went into the table.
+    rows_held: usize,
+    paused_until: usize,
+}
+
+impl Combining {
+    /// Whether the task has fewer rows than there seem to be keys. Among `n` rows drawn from `k` keys,
+    /// about `n² / 2k` are repeats; skew only adds to those, and so argues for combining.
+    fn keys_rarely_repeat(&self) -> bool {
+        let (rows, repeats) = (self.rows_held as f64, (self.rows_held - self.table.groups.len()) as f64);
+        let rows_in_task = self.rows_seen as f64 / self.context.progress();
+        repeats < rows / 5.0 && rows_in_task < rows * rows / (2.0 * repeats)
+    }
+
+    /// Makes each row a group of its own.
+    fn pass_through(&mut self, rows: &RecordBatch, mut columns: Vec<ArrayRef>, emit: Emit) -> Result<()> {
+        let mut fields = self.plan.states.fields().to_vec();
+        // The shuffle compacts the key as it copies it.
+        columns.iter().zip(&mut fields).for_each(|(column, field)| {
+            *field = Arc::new(field.as_ref().clone().with_data_type(column.data_type().clone()))
+        });
+        for (call, accumulator) in self.plan.calls.iter().zip(&self.table.accumulators) {
+            let (inputs, filter) = call.evaluate(rows)?;
+            columns.extend(call.explain(accumulator.convert_to_state(&inputs, filter.as_ref()))?);
+        }
+        self.context.count(Counter::CombineOutputRecords, rows.num_rows());
+        emit(conform(&Arc::new(arrow::datatypes::Schema::new(fields)), &columns, rows.num_rows())?)
+    }
+}
+
+impl Operator for Combining {
+    fn push(&mut self, rows: RecordBatch, emit: Emit) -> Result<()> {
+        self.context.count(Counter::CombineInputRecords, rows.num_rows());
+        self.rows_seen += rows.num_rows();
+        let key: Vec<ArrayRef> = self.plan.key.iter().map(|position| rows.column(*position).clone()).collect();
+        if self.rows_seen <= self.paused_until {
+            return self.pass_through(&rows, key, emit);
+        }
+        let Table { groups, accumulators } = &mut self.table;
+        groups.assign(&key, rows.num_rows())?;
+        for (call, accumulator) in self.plan.calls.iter().zip(accumulators) {
+            let (inputs, filter) = call.evaluate(&rows)?;
+            call.explain(accumulator.update_batch(&inputs, &groups.of_rows, filter.as_ref(), groups.len()))?;
+        }
+        let trial_ends = self.rows_held < TRIAL_ROWS && self.rows_held + rows.num_rows() >= TRIAL_ROWS;
+        self.rows_held += rows.num_rows();
+        if trial_ends && self.keys_rarely_repeat() {
+            self.paused_until = self.rows_seen + PAUSE_ROWS;
+            self.flush(emit)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, emit: Emit) -> Result<()> {
+        let count = self.table.groups.len();
+        if count == 0 {
+            return Ok(());
+        }
+        let mut table = std::mem::replace(&mut self.table, Table::new(&self.plan)?);
+        let mut columns = table.groups.take_keys()?;
+        for (call, accumulator) in self.plan.calls.iter().zip(&mut table.accumulators) {
+            columns.extend(call.explain(accumulator.state(EmitTo::All))?);
+        }
+        drop(table);
+        self.rows_held = 0;
+        self.context.count(Counter::CombineOutputRecords, count);
+        emit(conform(&self.plan.states, &columns, count)?)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.table.groups.memory() + self.table.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>()
+    }
+}
+
+pub(super) struct Reducer(pub Arc<Aggregation>);
+
+impl Function for Reducer {
+    fn schema(&self) -> SchemaRef {
+        self.0.result.schema()
+    }
+
+    fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Reducing {
+            table: Table::new(&self.0)?,
+            plan: self.0.clone(),
+            context: context.clone(),
+            has_emitted: false,
+        }))
+    }
+}
+
+struct Reducing {
+    plan: Arc<Aggregation>,
+    context: Context,
+    table: Table,
+    has_emitted: bool,
+}
+
+impl Reducing {
+    fn emit_totals(&mut self, totals: &[ArrayRef], count: usize, emit: Emit) -> Result<()> {
+        self.has_emitted = true;
+        let totals = conform(&self.plan.totals, totals, count)?;
+        slices(&totals, rows_per_batch(count, stored_bytes(&totals)))
+            .try_for_each(|slice| (self.plan.result.apply)(slice, emit))
+    }
+}
+
+impl Operator for Reducing {
+    fn push(&mut self, states: RecordBatch, _: Emit) -> Result<()> {
+        let Table { groups, accumulators } = &mut self.table;
+        let (key, mut rest) = states.columns().split_at(self.plan.key.len());
+        groups.assign(key, states.num_rows())?;
+        for (call, accumulator) in self.plan.calls.iter().zip(accumulators) {
+            let own = rest.split_off(..call.state_types.len()).unwrap_or_default();
+            let own: Vec<ArrayRef> = own
+                .iter()
+                .zip(&call.state_types)
+                .map(|(state, data_type)| cast(state, data_type))
+                .collect::<Result<_>>()?;
+            call.explain(accumulator.merge_batch(&own, &groups.of_rows, groups.len()))?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, emit: Emit) -> Result<()> {
+        let count = self.table.groups.len();
+        if count == 0 {
+            return Ok(());
+        }
+        self.context.count(Counter::ReduceInputGroups, count);
+        let mut totals = self.table.groups.take_keys()?;
+        for (call, accumulator) in self.plan.calls.iter().zip(&mut self.table.accumulators) {
+            totals.push(call.explain(accumulator.evaluate(EmitTo::All))?);
+            *accumulator = call.accumulator()?;
+        }
+        self.emit_totals(&totals, count, emit)
+    }
+
+    fn finish(&mut self, emit: Emit) -> Result<()> {
+        self.flush(emit)?;
+        if self.has_emitted || !self.plan.key.is_empty() {
+            return Ok(());
+        }
+        // As in SQL, the one group of an empty key exists even with no rows in it.
+        let totals: Vec<ArrayRef> = self.plan.calls.iter().map(Call::total_of_nothing).collect::<Result<_>>()?;
+        self.emit_totals(&totals, 1, emit)
+    }
+}

@@ -1,0 +1,8 @@
+//! The `bucketmill` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    bucketmill::cli::main()
+}

@@ -1,0 +1,148 @@
+//! Which inputs and stages feed which, and the columns that each must give.
+
+use crate::error::{Error, Result, unknown};
+use crate::function::syntax::Needed;
+use crate::job::{Job, Stage};
+
+/// Something that gives rows, by its position in the job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Input(usize),
+    Stage(usize),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Graph {
+    inputs: usize,
+    /// What each stage reads. Only earlier stages are among them.
+    pub sources: Vec<Vec<Source>>,
+}
+
+impl Graph {
+    pub(crate) fn of(job: &Job) -> Result<Self> {
+        if job.input.is_some() && !job.inputs.is_empty() {
+            return Err(
+                Error::refused("a job has either [input] or [inputs.NAME]; give this one a name too").at("input")
+            );
+        }
+        let mut names: Vec<(&str, Source)> =
+            job.named_inputs().enumerate().map(|(index, (name, ..))| (name, Source::Input(index))).collect();
+        let inputs = names.len();
+        if inputs == 0 {
+            return Err(Error::refused("the job has no input; add `path` under [input], or pass --input"));
+        }
+        for (index, name) in
+            job.stages.iter().enumerate().filter_map(|(index, stage)| Some((index, stage.name.as_deref()?)))
+        {
+            if names.iter().any(|(taken, _)| *taken == name) {
+                return Err(Error::refused(format!("the name `{name}` is used twice; rename one"))
+                    .at(format!("stage.{index}.name")));
+            }
+            names.push((name, Source::Stage(index)));
+        }
+        let sources = job.stages.iter().enumerate().map(|(index, stage)| {
+            sources_of(stage, index, inputs, &names)
+                .map_err(|error| error.during(job.stage_label(index)).at(format!("stage.{index}")))
+        });
+        let graph = Self { inputs, sources: sources.collect::<Result<_>>()? };
+        graph.check_all_are_read(job)?;
+        Ok(graph)
+    }
+
+    fn check_all_are_read(&self, job: &Job) -> Result<()> {
+        let inputs = job
+            .named_inputs()
+            .enumerate()
+            .map(|(index, (name, key, _))| (Source::Input(index), format!("input `{name}`"), key));
+        let stages =
+            (0..job.stages.len()).map(|index| (Source::Stage(index), job.stage_label(index), format!("stage.{index}")));
+        match inputs.chain(stages).find(|(source, ..)| *source != self.last() && self.readers(*source).next().is_none())
+        {
+            Some((_, label, key)) => Err(Error::refused(format!(
+                "nothing reads {label}; name it in a stage's `from` or `union`, or remove it"
+            ))
+            .at(key)),
+            None => Ok(()),
+        }
+    }
+
+    /// What the output is written from.
+    pub(crate) fn last(&self) -> Source {
+        self.sources.len().checked_sub(1).map_or(Source::Input(0), Source::Stage)
+    }
+
+    /// The stages that read `source`, each with the position of `source` among its own.
+    pub(crate) fn readers(&self, source: Source) -> impl Iterator<Item = (usize, usize)> {
+        self.sources.iter().enumerate().flat_map(move |(stage, sources)| {
+            sources
+                .iter()
+                .enumerate()
+                .filter(move |(_, other)| **other == source)
+                .map(move |(position, _)| (stage, position))
+        })
+    }
+
+    /// The columns that each input must give, and those that each stage needs at each of its points.
+    pub(super) fn needs(&self, job: &Job) -> (Vec<Needed>, Vec<StageNeeds>) {
+        let mut stages = vec![StageNeeds::all(); job.stages.len()];
+        let from = |source: Source, stages: &[StageNeeds]| match source == self.last() {
+            true => Needed::All,
+            false => self.readers(source).fold(Needed::nothing(), |needed, (stage, _)| needed.or(&stages[stage].read)),
+        };
+        for (index, stage) in job.stages.iter().enumerate().rev() {
+            stages[index] = StageNeeds::of(stage, from(Source::Stage(index), &stages));
+        }
+        ((0..self.inputs).map(|index| from(Source::Input(index), &stages)).collect(), stages)
+    }
+}
+
+fn sources_of(stage: &Stage, index: usize, inputs: usize, names: &[(&str, Source)]) -> Result<Vec<Source>> {
+    let (key, listed) = match (stage.from.as_slice(), &stage.union[..]) {
+        ([], []) if index > 0 => return Ok(vec![Source::Stage(index - 1)]),
+        ([], []) if inputs == 1 => return Ok(vec![Source::Input(0)]),
+        ([], []) => return Err(Error::refused("the job has several inputs; say which to read with `from` or `union`")),
+        ([], union) => ("union", union),
+        (from @ [_], []) => ("from", from),
+        (_, []) => return Err(Error::refused("`from` takes one name; to read several as one, use `union`").at("from")),
+        _ => return Err(Error::refused("a stage has either `from` or `union`; remove one").at("union")),
+    };
+    let find = |(position, name): (usize, &String)| {
+        let found = match names.iter().find(|(known, _)| known == name) {
+            Some((_, Source::Stage(other))) if *other >= index => Err(Error::refused(format!(
+                "`{name}` does not come before it, which would allow a cycle; a stage reads only inputs and earlier stages"
+            ))),
+            Some((_, source)) => Ok(*source),
+            None => Err(unknown("source", name, names.iter().map(|(known, _)| *known))),
+        };
+        found.map_err(|error| error.at(format!("{key}.{position}")))
+    };
+    listed.iter().enumerate().map(find).collect()
+}
+
+/// The columns that a stage needs at each point.
+#[derive(Debug, Clone)]
+pub(super) struct StageNeeds {
+    /// From its sources.
+    pub read: Needed,
+    /// After `map.where`.
+    pub filtered: Needed,
+    /// After the whole map.
+    pub mapped: Needed,
+}
+
+impl StageNeeds {
+    pub(super) fn all() -> Self {
+        Self { read: Needed::All, filtered: Needed::All, mapped: Needed::All }
+    }
+
+    fn of(stage: &Stage, result: Needed) -> Self {
+        let reduced = stage.reduce.aggregate.as_ref().map_or(result, |aggregates| Needed::nothing().and(aggregates));
+        let mapped = reduced.and(stage.key.iter().flatten()).and(&stage.order);
+        let filtered = match &stage.map.select {
+            Some(select) if select.iter().any(|item| item.trim() == "*") => mapped.clone().and(select),
+            Some(select) => Needed::nothing().and(select),
+            None => mapped.clone(),
+        };
+        Self { read: filtered.clone().and(&stage.map.condition), filtered, mapped }
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds the boundaries of range partitions by running the map on a sample of the input.
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
+
+use super::Blueprint;
+use super::dataflow::Shuffle;
+use super::graph::Source;
+use crate::api::{Context, Function, Operator, push_through};
+use crate::columns::gather::take_rows;
+use crate::columns::rows_per_batch;
+use crate::error::{Error, Result, catch_panic};
+use crate::format::{Reading, Split};
+use crate::memory::MIB;
+use crate::shuffle::partition::RangePartitioner;
+use crate::store::Store;
+
+const KEYS_PER_PARTITION: usize = 64;
+/// An input up to this size is sampled from end to end.
+const SMALL_INPUT: u64 = 8 * MIB as u64;
+const SITES: u64 = 32;
+const READERS: usize = 4;
+
+/// The boundaries for the range partitions of `stage`. A poor sample makes them uneven, but never wrong.
+pub(super) fn boundaries(blueprint: &Blueprint, stage: usize, partitions: u32, store: &Store) -> Result<RecordBatch> {
+    let Some((shuffle, (input, functions))) =
+        blueprint.flow.stages[stage].shuffle.as_ref().zip(route_from_input(blueprint, stage))
+    else {
+        return Err(Error::refused("range partitioning needs a stage that reads one input")
+            .at(format!("stage.{stage}.partition")));
+    };
+    let sites = if partitions > 1 { sites(blueprint, input) } else { Vec::new() };
+    let keys_per_site = (KEYS_PER_PARTITION * partitions as usize).max(4096).div_ceil(sites.len().max(1));
+    let sampler = Sampler { blueprint, input, functions, shuffle, keys_per_site, store };
+    let samples = std::thread::scope(|scope| {
+        let sample_all = |sites: &[Split]| sites.iter().map(|site| sampler.keys_at(site)).collect::<Result<Vec<_>>>();
+        let readers: Vec<_> = sites
+            .chunks(sites.len().div_ceil(READERS).max(1))
+            .map(|sites| scope.spawn(move || sample_all(sites)))
+            .collect();
+        readers
+            .into_iter()
+            .map(|reader| reader.join().unwrap_or_else(|_| Err(Error::interrupted())))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let sample = concat_batches(&sampler.key_schema()?, samples.iter().flatten())?;
+    RangePartitioner::boundaries(&shuffle.key, &sample, partitions)
+}
+
+type Functions = Vec<std::sync::Arc<dyn Function>>;
+
+/// The input that feeds a stage's shuffle with no other shuffle between, and the functions on the way.
+fn route_from_input(blueprint: &Blueprint, stage: usize) -> Option<(usize, Functions)> {
+    let (input, mut functions) = match blueprint.flow.graph.sources[stage][..] {
+        [Source::Input(input)] => (input, Vec::new()),
+        [Source::Stage(before)] if blueprint.flow.stages[before].shuffle.is_none() => {
+            route_from_input(blueprint, before)?
+        }
+        _ => return None,
+    };
+    functions.extend(blueprint.flow.stages[stage].map.iter().cloned());
+    Some((input, functions))
+}
+
+/// Splits that start at even distances through the input.
+fn sites(blueprint: &Blueprint, input: usize) -> Vec<Split<'_>> {
+    let files = &blueprint.plan.inputs[input].files;
+    let step = files.iter().map(|file| file.size).sum::<u64>().div_ceil(SITES).max(1);
+    let (mut sites, mut next) = (Vec::new(), 0);
+    for file in files {
+        let starts = (next..file.size).step_by(step as usize);
+        match (blueprint.formats[input].can_split(file), next < file.size) {
+            (true, _) => {
+                sites.extend(starts.clone().map(|start| Split { file, range: start..file.size.min(start + step) }))
+            }
+            (false, true) => sites.push(Split { file, range: 0..file.size }),
+            (false, false) => {}
+        }
+        next = starts.last().map_or(next, |last| last + step) - file.size;
+    }
+    sites
+}
+
+struct Sampler<'a> {
+    blueprint: &'a Blueprint,
+    input: usize,
+    functions: Functions,
+    shuffle: &'a Shuffle,
+    keys_per_site: usize,
+    store: &'a Store,
+}
+
+impl Sampler<'_> {
+    fn key_positions(&self) -> Vec<usize> {
+        self.shuffle.key.0.iter().map(|column| column.index).collect()
+    }
+
+    fn key_schema(&self) -> Result<arrow::datatypes::SchemaRef> {
+        Ok(self.shuffle.schema.project(&self.key_positions())?.into())
+    }
+
+    /// Keys from the start of `site`. Errors in the data are left for the tasks to report.
+    fn keys_at(&self, site: &Split) -> Result<RecordBatch> {
+        let (schema, positions, context) = (self.key_schema()?, self.key_positions(), Context::default());
+        let functions = self.functions.iter().chain(&self.shuffle.combiner);
+        let mut operators: Vec<Box<dyn Operator>> =
+            functions.map(|function| function.clone().start(&context)).collect::<Result<_>>()?;
+        let mut keys = Vec::new();
+        let mut keep = |rows: RecordBatch| {
+            keys.push(thin(&rows.project(&positions)?, self.keys_per_site, &schema)?);
+            Ok(())
+        };
+        let is_small = self.blueprint.plan.inputs[self.input].decoded_bytes <= SMALL_INPUT;
+        let io = Reading { is_sample: true, ..Reading::glance(self.store) };
+        let mut rows_read = 0;
+        let read = catch_panic(|| {
+            self.blueprint.formats[self.input].read(site, &self.blueprint.flow.inputs[self.input], &io, &mut |rows| {
+                rows_read += rows.num_rows();
+                push_through(&mut operators, rows, &mut keep)?;
+                operators.last_mut().map_or(Ok(()), |last| last.flush(&mut keep))?;
+                if is_small || rows_read < self.keys_per_site {
+                    Ok(())
+                } else {
+                    Err(Error::failed("the sample is complete"))
+                }
+            })
+        });
+        match read {
+            Err(error) if error.is_resumable() => Err(error),
+            _ => thin(&concat_batches(&schema, &keys)?, self.keys_per_site, &schema),
+        }
+    }
+}
+
+/// About `most` rows, evenly spread; fewer if they are large.
+fn thin(keys: &RecordBatch, most: usize, schema: &arrow::datatypes::SchemaRef) -> Result<RecordBatch> {
+    let most = most.min(rows_per_batch(keys.num_rows(), 4 * crate::columns::stored_bytes(keys)));
+    let rows: UInt32Array = (0..keys.num_rows() as u32).step_by((keys.num_rows() / most).max(1)).collect();
+    take_rows(keys, &rows, schema)
+}

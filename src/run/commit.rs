@@ -1,0 +1,145 @@
+//! Carries out a run's outcome. Any worker may do it, and every step can be repeated.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::Utc;
+use futures::{StreamExt, TryStreamExt};
+
+use super::destination::{SUCCESS, is_part, list_output};
+use super::ledger::Ledger;
+use super::monitor::Monitor;
+use super::records::{Closed, Decision, Outcome, OutputFile, Report, State, Verdict};
+use crate::error::{Error, Result};
+use crate::store::Durability;
+use crate::task::part::{OpenUpload, Part};
+
+const REQUESTS_AT_ONCE: usize = 16;
+
+/// Publishes or abandons the run, closes it, and removes its work files.
+pub(super) async fn conclude(ledger: &Ledger, outcome: &Outcome, monitor: &Monitor) -> Result<Report> {
+    let run = &ledger.run;
+    if run.header().await?.is_none_or(|header| header.nonce != ledger.header.nonce) {
+        return Err(Error::failed(
+            "the run's plan was removed or replaced while it ran, so nothing was published; run the job again",
+        ));
+    }
+    let is_closed = run.read::<Closed>().await?.is_some();
+    let verdict = match &outcome.decision {
+        Decision::Abort { cause, .. } => Verdict::Void { cause: cause.clone() },
+        Decision::Commit { publish, remove } => {
+            let verdict = match run.read::<Verdict>().await? {
+                Some(verdict) => verdict,
+                None => run.decide(publish_parts(ledger, publish, remove).await?).await?,
+            };
+            if !is_closed {
+                settle_output(ledger, &verdict, publish, remove).await?;
+            }
+            verdict
+        }
+    };
+    let report = run.decide(report(ledger, outcome, verdict)).await?;
+    run.decide(Closed { closed: Utc::now() }).await?;
+    sweep(ledger, monitor).await;
+    Ok(report)
+}
+
+/// Makes the parts visible, and judges what the output then holds.
+async fn publish_parts(ledger: &Ledger, publish: &[Part], remove: &[String]) -> Result<Verdict> {
+    let (store, output) = (ledger.store(), &ledger.header.output);
+    if !remove.is_empty() {
+        store.delete(output, &[SUCCESS.to_owned()]).await?;
+    }
+    let publish_one = |part: &'_ Part| {
+        let (staged, target) = (part.staged.clone(), output.join(&part.name));
+        async move { store.publish(&staged, &target).await }
+    };
+    futures::stream::iter(publish).map(publish_one).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
+
+    let found: HashMap<String, u64> = list_output(store, output).await?.into_iter().collect();
+    let expected: HashSet<&String> = publish.iter().map(|part| &part.name).chain(remove).collect();
+    let missing = publish.iter().find(|part| found.get(&part.name) != Some(&part.bytes));
+    let foreign = found.keys().filter(|name| is_part(name) && !expected.contains(name)).min();
+    Ok(match (missing, foreign) {
+        (Some(part), _) => Verdict::Void {
+            cause: format!("{} was lost before it was published in {output}; run the job again", part.name),
+        },
+        (_, Some(name)) => Verdict::Void {
+            cause: format!("another job wrote {name} to {output} during this run; give each job its own output"),
+        },
+        (None, None) => Verdict::Ok,
+    })
+}
+
+/// Leaves one whole output: the new one or, after a void verdict, whatever was there.
+async fn settle_output(ledger: &Ledger, verdict: &Verdict, publish: &[Part], remove: &[String]) -> Result<()> {
+    let (store, output) = (ledger.store(), &ledger.header.output);
+    let old: Vec<String> = remove.iter().filter(|name| *name != SUCCESS).cloned().collect();
+    let is_whole = if *verdict == Verdict::Ok {
+        store.delete(output, &old).await?;
+        true
+    } else {
+        store.delete(output, &publish.iter().map(|part| part.name.clone()).collect::<Vec<_>>()).await?;
+        let had_marker = old.len() < remove.len();
+        had_marker && list_output(store, output).await?.iter().map(|(name, _)| name).eq(&old)
+    };
+    if is_whole { store.put(&output.join(SUCCESS), Default::default(), Durability::Synced).await } else { Ok(()) }
+}
+
+fn report(ledger: &Ledger, outcome: &Outcome, verdict: Verdict) -> Report {
+    let (state, files, error) = match (verdict, &outcome.decision) {
+        (Verdict::Void { cause }, _) => (State::Failed, &[][..], Some(cause)),
+        (Verdict::Ok, Decision::Commit { publish, .. }) => (State::Succeeded, &publish[..], None),
+        (Verdict::Ok, Decision::Abort { cause, .. }) => (State::Failed, &[][..], Some(cause.clone())),
+    };
+    Report {
+        state,
+        name: ledger.header.name.clone(),
+        output: ledger.header.output.to_string(),
+        run: Some(ledger.run.number),
+        started: ledger.header.started,
+        finished: Some(Utc::now()),
+        counters: outcome.counters.clone(),
+        files: files
+            .iter()
+            .map(|part| OutputFile { name: part.name.clone(), bytes: part.bytes, rows: part.rows })
+            .collect(),
+        failures: outcome.failures.clone(),
+        error,
+    }
+}
+
+/// Removes all that a closed run no longer needs. A failure changes no result, and the next run tries again.
+pub(super) async fn sweep(ledger: &Ledger, monitor: &Monitor) {
+    let store = ledger.store();
+    let swept = async {
+        abort_uploads(ledger).await?;
+        store.delete_folder(&ledger.scratch()).await?;
+        if ledger.header.staging == ledger.scratch() {
+            Ok(())
+        } else {
+            store.delete_folder(&ledger.header.staging).await
+        }
+    };
+    if let Err(error) = swept.await {
+        monitor.notify(format!("some work files are left for the next run to remove: {error}"));
+    }
+}
+
+async fn abort_uploads(ledger: &Ledger) -> Result<()> {
+    let (store, folder) = (ledger.store(), ledger.uploads());
+    let records = if ledger.header.output.is_local() {
+        Vec::new()
+    } else {
+        store.list_where(&folder, |name| !name.contains('#')).await?
+    };
+    let abort = |record: crate::store::FileInfo| async move {
+        if let Some(upload) = store.read_record::<OpenUpload>(&record.url).await? {
+            store.abort_upload(&upload.target, &upload.id).await?;
+        }
+        Ok::<_, Error>(record.url.name().to_owned())
+    };
+    // Only the records that were read are removed, since a slow worker may be adding one.
+    let ended: Vec<String> =
+        futures::stream::iter(records).map(abort).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?;
+    store.delete(&folder, &ended).await
+}

@@ -1,0 +1,49 @@
+//! How a worker runs a job. No setting changes the rows of a result.
+
+use crate::memory::{MIB, Share};
+
+/// A worker's resources and tuning, checked once at the edge.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    /// Tasks at once.
+    pub slots: usize,
+    pub memory: Share,
+    pub split_size: Option<u64>,
+    pub tuning: Tuning,
+}
+
+/// The settings that Hadoop properties control.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Tuning {
+    pub map_buffer: usize,
+    pub spill_fraction: f64,
+    /// The most spills or sorted runs that one merge reads.
+    pub merge_factor: usize,
+    pub parallel_fetches: usize,
+    pub map_attempts: u32,
+    pub reduce_attempts: u32,
+    /// For stages that do not set `reducers`.
+    pub reducers: Option<u32>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            map_buffer: 256 * MIB,
+            spill_fraction: 0.8,
+            merge_factor: 10,
+            parallel_fetches: 16,
+            map_attempts: 4,
+            reduce_attempts: 4,
+            reducers: None,
+        }
+    }
+}
+
+impl Settings {
+    /// The buffered bytes at which the map side spills.
+    pub(crate) fn spill_threshold(&self) -> usize {
+        let buffer = self.tuning.map_buffer.min(self.memory.largest_map_buffer());
+        (buffer as f64 * self.tuning.spill_fraction) as usize
+    }
+}

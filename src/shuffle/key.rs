@@ -1,0 +1,199 @@
+//! The bytes of a key and their hash, the same on every processor.
+//!
+//! A string's bytes are its own. A number is widened to 64 bits, little-endian, less its trailing zero
+//! bytes. Decimals and nested values use Arrow's row format, which is fixed for one release, as a run is.
+//! With several columns, each value follows its length plus one as a LEB128 number; a null is the byte 0.
+//!
+//! A key of up to 15 bytes is one 128-bit word, with its length in the top byte, so that most keys are
+//! compared and hashed without a loop. The word of a longer key holds its XXH3 and where its bytes are.
+
+use arrow::array::ArrayRef;
+use twox_hash::XxHash3_64;
+
+use super::values::{Layout, Values};
+use crate::error::Result;
+
+const LONGEST_SHORT: usize = 15;
+const TAG: u32 = 120;
+const LONG: u128 = 0xFF << TAG;
+const NULL: u128 = 0xFE << TAG;
+/// A word that no key has.
+pub(super) const NO_KEY: u128 = 0xFD << TAG;
+const CONTENT: u128 = (1 << TAG) - 1;
+
+/// The keys of a batch of rows, or of a table's groups.
+#[derive(Default)]
+pub(crate) struct Keys {
+    pub(super) words: Vec<u128>,
+    /// Each long key, after its length.
+    long: Vec<u8>,
+}
+
+#[inline(always)]
+pub(super) fn is_long(word: u128) -> bool {
+    word >= LONG
+}
+
+#[inline(always)]
+pub(super) fn hash(word: u128) -> u64 {
+    let fold = |value: u64, factor: u64| {
+        let product = u128::from(value) * u128::from(factor);
+        (product >> 64) as u64 ^ product as u64
+    };
+    let high = std::hint::select_unpredictable(is_long(word), u64::MAX, (word >> 64) as u64);
+    fold(fold(word as u64 ^ 0x243F_6A88_85A3_08D3, 0x9E37_79B9_7F4A_7C15) ^ high, 0xBF58_476D_1CE4_E5B9)
+}
+
+/// The word of a number.
+#[inline(always)]
+fn number_word(number: u64) -> u128 {
+    u128::from(number) | u128::from(8 - number.leading_zeros() / 8) << TAG
+}
+
+/// Appends the word of each value. `long` makes the word of a value that is too long for one.
+#[inline(always)]
+fn column_words(values: &Values, rows: usize, words: &mut Vec<u128>, mut long: impl FnMut(&[u8]) -> u128) {
+    match &values.layout {
+        Layout::Numbers(numbers, _) => words.extend(numbers.iter().map(|number| number_word(*number))),
+        Layout::Strings(strings) => words.extend((0..rows).map(|row| match strings.window(row, 0) {
+            (length @ ..=LONGEST_SHORT, bytes) => bytes | (length as u128) << TAG,
+            _ => long(strings.value(row)),
+        })),
+    }
+    for (word, _) in words.iter_mut().zip(values.nulls.iter().flatten()).filter(|(_, is_valid)| !is_valid) {
+        *word = NULL;
+    }
+}
+
+fn append_long(long: &mut Vec<u8>, bytes: &[u8], hash: u64) -> u128 {
+    let word = LONG | (long.len() as u128) << 64 | u128::from(hash);
+    long.extend_from_slice(&bytes.len().to_le_bytes());
+    long.extend_from_slice(bytes);
+    word
+}
+
+impl Keys {
+    /// Replaces the keys with those of `columns`.
+    pub(crate) fn encode(&mut self, columns: &[ArrayRef], rows: usize) -> Result<()> {
+        self.clear();
+        let columns: Vec<Values> = columns.iter().map(|column| Values::of(column, false)).collect::<Result<_>>()?;
+        match &columns[..] {
+            [only] => column_words(only, rows, &mut self.words, |bytes| {
+                append_long(&mut self.long, bytes, XxHash3_64::oneshot(bytes))
+            }),
+            several => self.encode_several(several, rows),
+        }
+        Ok(())
+    }
+
+    fn encode_several(&mut self, columns: &[Values], rows: usize) {
+        self.words.resize(rows, 0);
+        let mut parts = Vec::with_capacity(rows);
+        for values in columns {
+            parts.clear();
+            column_words(values, rows, &mut parts, |_| LONG);
+            for (word, &part) in self.words.iter_mut().zip(&parts) {
+                let (used, length) = ((*word >> TAG) as usize, if part == NULL { 0 } else { (part >> TAG) as usize });
+                let prefixed = (part & CONTENT) << 8 | if part == NULL { 0 } else { length as u128 + 1 };
+                *word = match used + 1 + length {
+                    total @ ..=LONGEST_SHORT => (*word & CONTENT) | prefixed << (8 * used) | (total as u128) << TAG,
+                    _ => LONG,
+                };
+            }
+        }
+        let mut bytes = Vec::new();
+        for (row, word) in self.words.iter_mut().enumerate().filter(|(_, word)| is_long(**word)) {
+            bytes.clear();
+            columns.iter().for_each(|values| append_value(&mut bytes, values, row));
+            *word = append_long(&mut self.long, &bytes, XxHash3_64::oneshot(&bytes));
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.words.clear();
+        self.long.clear();
+    }
+
+    pub(crate) fn hashes(&self) -> impl Iterator<Item = u64> {
+        self.words.iter().map(|word| hash(*word))
+    }
+
+    fn long_bytes(&self, word: u128) -> &[u8] {
+        let rest = &self.long[((word & CONTENT) >> 64) as usize..];
+        rest.split_first_chunk().map_or(rest, |(length, bytes)| &bytes[..usize::from_le_bytes(*length)])
+    }
+
+    /// Whether the key at `index` equals the one at `other_index` in `other`.
+    #[inline(always)]
+    pub(crate) fn equals(&self, index: usize, other: &Self, other_index: usize) -> bool {
+        let (word, other_word) = (self.words[index], other.words[other_index]);
+        if is_long(word) {
+            word as u64 == other_word as u64
+                && is_long(other_word)
+                && self.long_bytes(word) == other.long_bytes(other_word)
+        } else {
+            word == other_word
+        }
+    }
+
+    /// Appends the key at `index` in `other`.
+    #[inline(always)]
+    pub(super) fn push_from(&mut self, other: &Self, index: usize) {
+        let word = other.words[index];
+        self.words.push(if is_long(word) {
+            append_long(&mut self.long, other.long_bytes(word), word as u64)
+        } else {
+            word
+        });
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.words.capacity() * size_of::<u128>() + self.long.capacity()
+    }
+}
+
+fn append_value(bytes: &mut Vec<u8>, values: &Values, row: usize) {
+    let number;
+    let value = match &values.layout {
+        _ if values.is_null(row) => return bytes.push(0),
+        Layout::Strings(strings) => strings.value(row),
+        Layout::Numbers(numbers, _) => {
+            number = number_word(numbers[row]).to_le_bytes();
+            &number[..usize::from(number[15])]
+        }
+    };
+    let mut prefix = value.len() + 1;
+    while prefix >= 0x80 {
+        bytes.push(prefix as u8 | 0x80);
+        prefix >>= 7;
+    }
+    bytes.push(prefix as u8);
+    bytes.extend_from_slice(value);
+}
+
+/// Finds where the key changes, in batches that arrive sorted by it.
+#[derive(Default)]
+pub(crate) struct KeyChanges {
+    keys: Keys,
+    previous: Keys,
+}
+
+impl KeyChanges {
+    /// The rows at which a new key starts.
+    pub(crate) fn starts(
+        &mut self,
+        columns: &[ArrayRef],
+        rows: usize,
+    ) -> Result<impl Iterator<Item = usize> + use<'_>> {
+        if !self.keys.words.is_empty() {
+            std::mem::swap(&mut self.keys, &mut self.previous);
+        }
+        self.keys.encode(columns, rows)?;
+        let (keys, previous) = (&self.keys, &self.previous);
+        Ok((0..rows).filter(move |&row| match (row, previous.words.len()) {
+            (0, 0) => true,
+            (0, length) => !keys.equals(0, previous, length - 1),
+            _ => !keys.equals(row, keys, row - 1),
+        }))
+    }
+}

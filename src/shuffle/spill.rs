@@ -1,0 +1,174 @@
+//! A spill is one object of blocks side by side, in order of partition.
+//! Each block is a self-contained Arrow IPC stream, compressed with zstd.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions, write_message};
+use arrow::ipc::{CompressionType, MetadataVersion};
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::api::Context;
+use crate::columns::stored_bytes;
+use crate::counters::Counter;
+use crate::error::{Error, Lesson, Result};
+use crate::memory::MIB;
+use crate::store::{Durability, Location, Pending, Store};
+
+/// Blocks are cut at about this size in memory, so that a large partition can be read a little at a time.
+pub(super) const BLOCK_BYTES: usize = 2 * MIB;
+const ZSTD_LEVEL: i32 = -1;
+const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+
+/// A shuffle object and its index.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Spill {
+    pub object: Location,
+    pub blocks: Vec<Block>,
+}
+
+/// Rows of one partition within a spill.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Block {
+    pub partition: u32,
+    pub offset: u64,
+    pub length: u64,
+    pub rows: u64,
+    /// The size of the rows in memory.
+    pub decoded: u64,
+    /// The low 32 bits of the XXH3-64 of its bytes.
+    pub checksum: u32,
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    XxHash3_64::oneshot(bytes) as u32
+}
+
+pub(super) fn lost(object: &Location, problem: &str) -> Error {
+    Error::replan(Lesson::LostWork, format!("the shuffle object {object} {problem}"))
+}
+
+impl Block {
+    pub(super) fn decode(&self, object: &Location, bytes: Bytes) -> Result<RecordBatch> {
+        if checksum(&bytes) != self.checksum {
+            return Err(lost(object, "fails its checksum"));
+        }
+        let batch = StreamDecoder::new().decode(&mut Buffer::from(bytes))?;
+        batch
+            .filter(|batch| batch.num_rows() as u64 == self.rows)
+            .ok_or_else(|| lost(object, "does not match its index"))
+    }
+}
+
+/// Where one attempt keeps its spills. No other attempt writes there.
+pub(crate) struct SpillFolder {
+    pub store: Store,
+    pub context: Context,
+    folder: Location,
+    spills: AtomicU32,
+}
+
+impl SpillFolder {
+    pub(crate) fn new(store: &Store, folder: Location, context: &Context) -> Self {
+        Self { store: store.clone(), context: context.clone(), folder, spills: AtomicU32::new(0) }
+    }
+
+    /// Removes spills that this attempt has merged into others.
+    pub(super) fn discard(&self, spills: &[Spill]) -> Result<()> {
+        let (store, folder) = (self.store.clone(), self.folder.clone());
+        let names: Vec<String> = spills.iter().map(|spill| spill.object.name().to_owned()).collect();
+        self.store.start(&self.folder, async move { store.delete(&folder, &names).await }).wait()
+    }
+}
+
+/// Writes spills. Each is uploaded while the next is built.
+pub(super) struct SpillWriter<'a> {
+    folder: &'a SpillFolder,
+    options: IpcWriteOptions,
+    compressor: IpcWriteContext,
+    blocks: Vec<Block>,
+    encoded: Vec<Bytes>,
+    upload: Option<Pending<()>>,
+    spills: Vec<Spill>,
+}
+
+impl<'a> SpillWriter<'a> {
+    pub(super) fn new(folder: &'a SpillFolder) -> Result<Self> {
+        let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?
+            .try_with_compression(Some(CompressionType::ZSTD))?
+            .try_with_compression_level(Some(ZSTD_LEVEL))?;
+        Ok(Self {
+            folder,
+            options,
+            compressor: IpcWriteContext::default(),
+            blocks: Vec::new(),
+            encoded: Vec::new(),
+            upload: None,
+            spills: Vec::new(),
+        })
+    }
+
+    /// The compressed size of the open spill.
+    pub(super) fn open_bytes(&self) -> u64 {
+        self.blocks.last().map_or(0, |block| block.offset + block.length)
+    }
+
+    /// Adds a block to the open spill. Partitions must not fall.
+    pub(super) fn write(&mut self, partition: u32, batch: &RecordBatch) -> Result<()> {
+        let (generator, mut dictionaries) = (IpcDataGenerator::default(), DictionaryTracker::new(false));
+        let schema =
+            generator.schema_to_bytes_with_dictionary_tracker(batch.schema_ref(), &mut dictionaries, &self.options);
+        let (_, rows) = generator.encode(batch, &mut dictionaries, &self.options, &mut self.compressor)?;
+        let mut bytes =
+            Vec::with_capacity(schema.ipc_message.len() + rows.ipc_message.len() + rows.arrow_data.len() + 64);
+        write_message(&mut bytes, schema, &self.options)?;
+        write_message(&mut bytes, rows, &self.options)?;
+        bytes.extend_from_slice(&END_OF_STREAM);
+        self.blocks.push(Block {
+            partition,
+            offset: self.open_bytes(),
+            length: bytes.len() as u64,
+            rows: batch.num_rows() as u64,
+            decoded: stored_bytes(batch) as u64,
+            checksum: checksum(&bytes),
+        });
+        self.encoded.push(bytes.into());
+        self.folder.context.advance(0)
+    }
+
+    /// Ends the open spill, if it has any blocks.
+    pub(super) fn close_spill(&mut self) -> Result<()> {
+        if self.blocks.is_empty() {
+            return Ok(());
+        }
+        let SpillFolder { store, context, folder, spills } = self.folder;
+        context.count(Counter::Spills, 1);
+        context.count(Counter::SpilledBytes, self.open_bytes() as usize);
+        context.count(Counter::SpilledRecords, self.blocks.iter().map(|block| block.rows as usize).sum());
+        let object = folder.join(format!("spill-{}.arrows", spills.fetch_add(1, Relaxed)));
+        self.spills.push(Spill { object: object.clone(), blocks: std::mem::take(&mut self.blocks) });
+
+        self.wait_for_upload()?;
+        let (uploader, payload) = (store.clone(), self.encoded.drain(..).collect());
+        // Checksums guard a spill, so it needs no sync.
+        self.upload =
+            Some(store.start(folder, async move { uploader.put(&object, payload, Durability::Cached).await }));
+        if folder.is_local() { self.wait_for_upload() } else { Ok(()) }
+    }
+
+    fn wait_for_upload(&mut self) -> Result<()> {
+        self.upload.take().map_or(Ok(()), Pending::wait)
+    }
+
+    /// The spills written since the last call, all safe in the store.
+    pub(super) fn take_spills(&mut self) -> Result<Vec<Spill>> {
+        self.close_spill()?;
+        self.wait_for_upload()?;
+        Ok(std::mem::take(&mut self.spills))
+    }
+}

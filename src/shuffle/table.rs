@@ -1,0 +1,96 @@
+//! Numbers the distinct keys that it sees, from 0, in order of first appearance.
+
+use super::key::{Keys, NO_KEY, hash, is_long};
+
+const SMALLEST: usize = 1 << 10;
+/// Rows looked up together: enough for their cache misses to overlap, few enough to stay in cache.
+const STRIDE: usize = 512;
+
+/// An open-addressed table. Slots are small and keys lie in order of arrival, which keeps the
+/// frequent ones, that tend to come first, close together.
+pub(crate) struct GroupTable {
+    /// A position in `keys`, or 0 for a free slot. At most half are used.
+    slots: Vec<u32>,
+    /// Group `n` is at `n + 1`.
+    keys: Keys,
+}
+
+impl GroupTable {
+    pub(crate) fn new() -> Self {
+        let mut table = Self { slots: vec![0; SMALLEST], keys: Keys::default() };
+        table.clear();
+        table
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.keys.words.len() - 1
+    }
+
+    /// Forgets every key, but keeps the room for as many.
+    pub(crate) fn clear(&mut self) {
+        self.slots.truncate((4 * self.keys.words.len()).next_power_of_two().max(SMALLEST));
+        self.slots.fill(0);
+        self.keys.clear();
+        self.keys.words.push(NO_KEY);
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.slots.capacity() * size_of::<u32>() + self.keys.memory()
+    }
+
+    /// Sets `groups` to the group of each key, and `new_rows` to the rows that start a group.
+    pub(crate) fn assign(&mut self, keys: &Keys, groups: &mut Vec<usize>, new_rows: &mut Vec<u32>) {
+        groups.resize(keys.words.len(), 0);
+        new_rows.clear();
+        let (mut homes, mut missed) = ([0; STRIDE], [0u16; STRIDE]);
+        for (stride, (words, groups)) in keys.words.chunks(STRIDE).zip(groups.chunks_mut(STRIDE)).enumerate() {
+            self.make_room(words.len());
+            let mask = self.slots.len() - 1;
+            // The first two loops have no branch that depends on the data, so the processor runs far ahead in them.
+            for ((word, home), group) in words.iter().zip(&mut homes).zip(groups.iter_mut()) {
+                *home = hash(*word) as usize & mask;
+                *group = self.slots[*home] as usize;
+            }
+            let mut misses = 0;
+            for (index, (word, group)) in words.iter().zip(groups.iter_mut()).enumerate() {
+                missed[misses % STRIDE] = index as u16;
+                misses += usize::from((self.keys.words[*group] != *word) | is_long(*word));
+                *group = group.wrapping_sub(1);
+            }
+            for index in missed[..misses].iter().map(|index| usize::from(*index)) {
+                groups[index] = self.find_or_add(keys, stride * STRIDE + index, homes[index], new_rows);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn find_or_add(&mut self, keys: &Keys, row: usize, mut slot: usize, new_rows: &mut Vec<u32>) -> usize {
+        loop {
+            match self.slots[slot] as usize {
+                0 => {
+                    self.slots[slot] = self.keys.words.len() as u32;
+                    self.keys.push_from(keys, row);
+                    new_rows.push(row as u32);
+                    return self.len() - 1;
+                }
+                position if keys.equals(row, &self.keys, position) => return position - 1,
+                _ => slot = (slot + 1) & (self.slots.len() - 1),
+            }
+        }
+    }
+
+    fn make_room(&mut self, more: usize) {
+        if 2 * (self.len() + more) <= self.slots.len() {
+            return;
+        }
+        self.slots = vec![0; 4 * self.slots.len()];
+        let mask = self.slots.len() - 1;
+        for (position, hash) in self.keys.hashes().enumerate().skip(1) {
+            let mut slot = hash as usize & mask;
+            while self.slots[slot] != 0 {
+                slot = (slot + 1) & mask;
+            }
+            self.slots[slot] = position as u32;
+        }
+    }
+}

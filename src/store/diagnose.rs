@@ -1,0 +1,87 @@
+//! Turns a store's errors into a cause and a remedy.
+
+use std::error::Error as StdError;
+use std::io;
+
+use object_store::{Error as StoreError, RetryError};
+
+use super::Location;
+use crate::error::{Error, ErrorKind};
+
+fn causes<'a>(error: &'a StoreError) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error as &(dyn StdError + 'static)), |&error| error.source())
+}
+
+fn cause<T: StdError + 'static>(error: &StoreError) -> Option<&T> {
+    causes(error).find_map(|cause| cause.downcast_ref::<T>())
+}
+
+/// The text of an element in S3's XML error reply.
+fn reply_element<'a>(error: &'a StoreError, name: &str) -> Option<&'a str> {
+    let (_, rest) = cause::<RetryError>(error)?.body()?.split_once(&format!("<{name}>"))?;
+    rest.split('<').next()
+}
+
+fn status(error: &StoreError) -> Option<u16> {
+    cause::<RetryError>(error)?.status().map(|status| status.as_u16())
+}
+
+/// Whether a read failed because the object, or the version or range asked for, is not there.
+pub(super) fn is_absent(error: &StoreError) -> bool {
+    match error {
+        StoreError::NotFound { .. } => reply_element(error, "Code") != Some("NoSuchBucket"),
+        StoreError::Precondition { .. } => true,
+        // The type of the local range error is private.
+        _ => {
+            status(error) == Some(416)
+                || cause::<io::Error>(error).is_some_and(|io| io.kind() == io::ErrorKind::NotADirectory)
+                || error.to_string().contains("Requested range was invalid")
+        }
+    }
+}
+
+pub(super) fn diagnose(action: &str, location: &Location, error: &StoreError) -> Error {
+    if let Some(ours) = cause::<Error>(error) {
+        return ours.clone().during(format!("cannot {action} {location}"));
+    }
+    if location.is_local() {
+        return match cause::<io::Error>(error) {
+            Some(io) => diagnose_io(action, location, io),
+            None => Error::failed(format!("cannot {action} {location}: {error}")),
+        };
+    }
+    let code = reply_element(error, "Code");
+    let reply = match (code, status(error)) {
+        (Some(code), _) => format!("{code}: {}", reply_element(error, "Message").unwrap_or_default()),
+        (None, Some(status)) => format!("HTTP status {status}"),
+        (None, None) => causes(error).last().map(ToString::to_string).unwrap_or_default(),
+    };
+    let (kind, remedy) = match (code, status(error)) {
+        (Some("NoSuchBucket"), _) => {
+            (ErrorKind::Denied, "the bucket does not exist; check its name and the endpoint, or create it")
+        }
+        (Some("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken"), _) => (
+            ErrorKind::Denied,
+            "the credentials were rejected; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile",
+        ),
+        (Some("AuthorizationHeaderMalformed" | "PermanentRedirect"), _) | (_, Some(301)) => {
+            (ErrorKind::Denied, "the bucket is in another region; set AWS_REGION")
+        }
+        (_, Some(401 | 403)) => (ErrorKind::Denied, "access was denied; check the credentials and the bucket's policy"),
+        (_, Some(507)) => (ErrorKind::Denied, "the store is full; free some space"),
+        (_, Some(400 | 404..=407 | 410..=428 | 501)) => (ErrorKind::Denied, "the store rejected the request"),
+        _ if matches!(error, StoreError::InvalidPath { .. }) => (ErrorKind::Refused, "a key cannot be used; rename it"),
+        _ => (ErrorKind::Unreachable, "the store is unreachable; check the network and AWS_ENDPOINT_URL"),
+    };
+    Error::new(kind, format!("cannot {action} {location}: {remedy} ({})", crate::error::printable(&reply)))
+}
+
+pub(super) fn diagnose_io(action: &str, location: &Location, error: &io::Error) -> Error {
+    use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let (kind, remedy) = match error.kind() {
+        StorageFull | QuotaExceeded => (ErrorKind::Denied, "; free some space"),
+        PermissionDenied | ReadOnlyFilesystem => (ErrorKind::Denied, "; check the permissions"),
+        _ => (ErrorKind::Failed, ""),
+    };
+    Error::new(kind, format!("cannot {action} {location}: {error}{remedy}"))
+}

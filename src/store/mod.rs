@@ -1,0 +1,263 @@
+//! Local disk and buckets behind one interface. The store is the only thing that workers share.
+
+mod diagnose;
+mod local;
+mod location;
+mod prefetch;
+pub(crate) mod record;
+mod s3;
+mod staging;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::multipart::MultipartStore;
+use object_store::path::Path;
+use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use self::diagnose::diagnose;
+pub(crate) use self::local::{can_rename, check_writable};
+pub(crate) use self::location::Location;
+pub(crate) use self::prefetch::{Fetch, Pending, Prefetch};
+pub(crate) use self::staging::{Staged, StagedWriter, UPLOAD_PART_SIZE};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A file as it was when it was listed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct FileInfo {
+    pub url: Location,
+    pub size: u64,
+    /// Reads fail if the file no longer has this tag.
+    pub etag: Option<String>,
+}
+
+/// Whether a write to local disk must survive a power cut. In a bucket, every write does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Synced,
+    Cached,
+}
+
+/// One disk or bucket.
+#[derive(Clone)]
+struct Backend {
+    objects: Arc<dyn ObjectStore>,
+    /// The same objects, written durably.
+    synced: Arc<dyn ObjectStore>,
+    uploads: Option<Arc<dyn MultipartStore>>,
+}
+
+impl Backend {
+    fn writer(&self, durability: Durability) -> &dyn ObjectStore {
+        if durability == Durability::Synced { &*self.synced } else { &*self.objects }
+    }
+}
+
+/// Reaches any [`Location`]. Clones share their connections.
+#[derive(Clone)]
+pub(crate) struct Store {
+    /// Runs network I/O, away from the threads that compute.
+    io: Handle,
+    disk: Backend,
+    buckets: Arc<Mutex<HashMap<String, Backend>>>,
+}
+
+impl Store {
+    pub(crate) fn new(io: Handle) -> Self {
+        let disk = Backend {
+            objects: Arc::new(LocalFileSystem::new()),
+            synced: Arc::new(LocalFileSystem::new().with_fsync(true)),
+            uploads: None,
+        };
+        Self { io, disk, buckets: Arc::default() }
+    }
+
+    async fn backend(&self, location: &Location) -> Result<(Backend, Path)> {
+        let path =
+            Path::parse(location.key()).map_err(|error| Error::refused(format!("cannot use {location}: {error}")))?;
+        let Some(bucket) = location.bucket() else { return Ok((self.disk.clone(), path)) };
+        let mut buckets = self.buckets.lock().await;
+        if !buckets.contains_key(bucket) {
+            let s3 = Arc::new(s3::connect(bucket).await?);
+            buckets.insert(bucket.to_owned(), Backend { objects: s3.clone(), synced: s3.clone(), uploads: Some(s3) });
+        }
+        Ok((buckets[bucket].clone(), path))
+    }
+
+    /// The whole object, or `None` if there is none.
+    pub(crate) async fn get(&self, location: &Location) -> Result<Option<Bytes>> {
+        self.get_with(location, GetOptions::default()).await
+    }
+
+    /// A range that is not empty, or `None` if the object is gone, shorter, or no longer has `etag`.
+    async fn get_range(&self, location: &Location, range: Range<u64>, etag: Option<String>) -> Result<Option<Bytes>> {
+        let length = range.end - range.start;
+        let options = GetOptions { range: Some(range.into()), if_match: etag, ..GetOptions::default() };
+        Ok(self.get_with(location, options).await?.filter(|bytes| bytes.len() as u64 == length))
+    }
+
+    async fn get_with(&self, location: &Location, options: GetOptions) -> Result<Option<Bytes>> {
+        let (backend, path) = self.backend(location).await?;
+        match async { backend.objects.get_opts(&path, options).await?.bytes().await }.await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(error) if diagnose::is_absent(&error) => Ok(None),
+            Err(error) => Err(diagnose("read", location, &error)),
+        }
+    }
+
+    pub(crate) async fn head(&self, location: &Location) -> Result<Option<FileInfo>> {
+        let (backend, path) = self.backend(location).await?;
+        if path.as_ref().is_empty() {
+            return Ok(None);
+        }
+        match backend.objects.head(&path).await {
+            Ok(meta) => Ok(Some(file_info(location, meta))),
+            Err(error) if diagnose::is_absent(&error) => Ok(None),
+            Err(error) => Err(diagnose("read", location, &error)),
+        }
+    }
+
+    pub(crate) async fn put(&self, location: &Location, payload: PutPayload, durability: Durability) -> Result<()> {
+        let (backend, path) = self.backend(location).await?;
+        let put = backend.writer(durability).put_opts(&path, payload, PutMode::Overwrite.into()).await;
+        put.map(drop).map_err(|error| diagnose("write", location, &error))
+    }
+
+    /// Writes `bytes` unless the object exists, and returns the bytes that stand: ours or a rival's.
+    pub(crate) async fn create(&self, location: &Location, bytes: Bytes, durability: Durability) -> Result<Bytes> {
+        const TRIES: usize = 4;
+        let (backend, path) = self.backend(location).await?;
+        let mut tries = 0;
+        loop {
+            let put = backend.writer(durability).put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await;
+            let Err(error) = put else { return Ok(bytes) };
+            // A write that seemed to fail may have landed, and one that is absent may yet land.
+            if let Some(standing) = self.get(location).await? {
+                return Ok(standing);
+            }
+            tries += 1;
+            let error = diagnose("write", location, &error);
+            if tries == TRIES || *error.kind() != ErrorKind::Unreachable {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Every file below `folder`, in name order.
+    pub(crate) async fn list(&self, folder: &Location) -> Result<Vec<FileInfo>> {
+        self.list_where(folder, |_| true).await
+    }
+
+    /// The files below `folder`, in name order, less those whose relative path `wanted` rejects.
+    /// It is asked about the folders on the way too, so that it can spare a walk through them.
+    pub(crate) async fn list_where(
+        &self,
+        folder: &Location,
+        wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Result<Vec<FileInfo>> {
+        let (backend, path) = self.backend(folder).await?;
+        let mut files = if folder.is_local() {
+            let folder = folder.clone();
+            self.blocking(move || local::walk(&folder, wanted)).await?
+        } else {
+            let listing = backend.objects.list(Some(&path)).map_ok(|meta| file_info(folder, meta));
+            // The marker object `folder/` is listed under the folder's own name.
+            let is_wanted =
+                move |file: &FileInfo| file.url.below(folder).is_some_and(|rest| !rest.is_empty() && wanted(rest));
+            let files = listing.try_filter(move |file| std::future::ready(is_wanted(file))).try_collect::<Vec<_>>();
+            files.await.map_err(|error| diagnose("list", folder, &error))?
+        };
+        files.sort_by(|a, b| a.url.cmp(&b.url));
+        Ok(files)
+    }
+
+    /// The names of the folders directly in `folder`.
+    pub(crate) async fn folders(&self, folder: &Location) -> Result<Vec<String>> {
+        let (backend, path) = self.backend(folder).await?;
+        let listing = backend.objects.list_with_delimiter(Some(&path)).await;
+        let folders = listing.map_err(|error| diagnose("list", folder, &error))?.common_prefixes;
+        Ok(folders.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
+    /// Removes the files of `folder` that have these relative paths. One that is gone is no error.
+    pub(crate) async fn delete(&self, folder: &Location, names: &[String]) -> Result<()> {
+        let (backend, _) = self.backend(folder).await?;
+        let paths: Vec<_> = names.iter().map(|name| Ok(Path::parse(folder.join(name).key())?)).collect();
+        let mut deletions = backend.objects.delete_stream(futures::stream::iter(paths).boxed());
+        while let Some(deletion) = deletions.next().await {
+            match deletion {
+                Ok(_) | Err(StoreError::NotFound { .. }) => {}
+                Err(error) => return Err(diagnose("delete from", folder, &error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes a folder and everything in it.
+    pub(crate) async fn delete_folder(&self, folder: &Location) -> Result<()> {
+        if folder.is_local() {
+            let folder = folder.clone();
+            return self.blocking(move || local::remove_folder(&folder)).await;
+        }
+        let files = self.list(folder).await?;
+        let names: Vec<String> = files.iter().filter_map(|file| file.url.below(folder).map(str::to_owned)).collect();
+        self.delete(folder, &names).await
+    }
+
+    /// Runs code that blocks, without holding up network I/O.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.io.spawn_blocking(|| crate::error::catch_panic(work)).await.map_err(|_| Error::interrupted())?
+    }
+}
+
+fn file_info(neighbour: &Location, meta: ObjectMeta) -> FileInfo {
+    FileInfo { url: neighbour.with_key(meta.location.as_ref()), size: meta.size, etag: meta.e_tag }
+}
+
+#[cfg(test)]
+pub(crate) mod testing {
+    use std::sync::LazyLock;
+
+    use super::*;
+
+    static IO: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+    /// A store with a scratch folder, for tests that are not async.
+    pub(crate) struct Scratch {
+        pub store: Store,
+        pub folder: Location,
+        _guard: tempfile::TempDir,
+    }
+
+    impl Scratch {
+        pub(crate) fn new() -> Self {
+            let guard = tempfile::tempdir().unwrap();
+            Self {
+                store: Store::new(IO.handle().clone()),
+                folder: Location::local(guard.path()).unwrap(),
+                _guard: guard,
+            }
+        }
+
+        pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> FileInfo {
+            let location = self.folder.join(name);
+            self.wait(self.store.put(&location, bytes.as_ref().to_vec().into(), Durability::Cached)).unwrap();
+            self.wait(self.store.head(&location)).unwrap().unwrap()
+        }
+
+        pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+            IO.block_on(work)
+        }
+    }
+}
