@@ -29,7 +29,7 @@ pub(crate) struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            map_buffer: 256 * MIB,
+            map_buffer: 100 * MIB,
             spill_fraction: 0.8,
             merge_factor: 10,
             parallel_fetches: 16,

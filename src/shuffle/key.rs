@@ -11,6 +11,7 @@ use arrow::array::ArrayRef;
 use twox_hash::XxHash3_64;
 
 use super::values::{Layout, Values};
+use crate::columns::simd::prefetch;
 use crate::error::Result;
 
 const LONGEST_SHORT: usize = 15;
@@ -121,6 +122,15 @@ impl Keys {
     fn long_bytes(&self, word: u128) -> &[u8] {
         let rest = &self.long[((word & CONTENT) >> 64) as usize..];
         rest.split_first_chunk().map_or(rest, |(length, bytes)| &bytes[..usize::from_le_bytes(*length)])
+    }
+
+    /// Asks for the bytes of the key at `index`, if it is long.
+    #[inline(always)]
+    pub(super) fn prefetch_long(&self, index: usize) {
+        let word = self.words[index];
+        let start = std::hint::select_unpredictable(is_long(word), ((word & CONTENT) >> 64) as usize, 0);
+        prefetch(&self.long, start);
+        prefetch(&self.long, start + 47);
     }
 
     /// Whether the key at `index` equals the one at `other_index` in `other`.

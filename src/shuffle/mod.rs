@@ -6,6 +6,7 @@
 pub(crate) mod buffer;
 pub(crate) mod fetch;
 pub(crate) mod key;
+mod narrow;
 pub(crate) mod order;
 pub(crate) mod partition;
 pub(crate) mod sorter;

@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::narrow::{narrow, widen};
 use crate::api::Context;
 use crate::columns::stored_bytes;
 use crate::counters::Counter;
@@ -22,6 +23,7 @@ use crate::store::{Durability, Location, Pending, Store};
 
 /// Blocks are cut at about this size in memory, so that a large partition can be read a little at a time.
 pub(super) const BLOCK_BYTES: usize = 2 * MIB;
+/// Higher levels cost more time than their smaller objects save; lower ones save little more.
 const ZSTD_LEVEL: i32 = -1;
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
@@ -59,9 +61,11 @@ impl Block {
             return Err(lost(object, "fails its checksum"));
         }
         let batch = StreamDecoder::new().decode(&mut Buffer::from(bytes))?;
-        batch
-            .filter(|batch| batch.num_rows() as u64 == self.rows)
-            .ok_or_else(|| lost(object, "does not match its index"))
+        widen(
+            &batch
+                .filter(|batch| batch.num_rows() as u64 == self.rows)
+                .ok_or_else(|| lost(object, "does not match its index"))?,
+        )
     }
 }
 
@@ -121,9 +125,10 @@ impl<'a> SpillWriter<'a> {
     /// Adds a block to the open spill. Partitions must not fall.
     pub(super) fn write(&mut self, partition: u32, batch: &RecordBatch) -> Result<()> {
         let (generator, mut dictionaries) = (IpcDataGenerator::default(), DictionaryTracker::new(false));
+        let narrowed = narrow(batch)?;
         let schema =
-            generator.schema_to_bytes_with_dictionary_tracker(batch.schema_ref(), &mut dictionaries, &self.options);
-        let (_, rows) = generator.encode(batch, &mut dictionaries, &self.options, &mut self.compressor)?;
+            generator.schema_to_bytes_with_dictionary_tracker(narrowed.schema_ref(), &mut dictionaries, &self.options);
+        let (_, rows) = generator.encode(&narrowed, &mut dictionaries, &self.options, &mut self.compressor)?;
         let mut bytes =
             Vec::with_capacity(schema.ipc_message.len() + rows.ipc_message.len() + rows.arrow_data.len() + 64);
         write_message(&mut bytes, schema, &self.options)?;

@@ -1,6 +1,7 @@
 //! Numbers the distinct keys that it sees, from 0, in order of first appearance.
 
 use super::key::{Keys, NO_KEY, hash, is_long};
+use crate::columns::simd::prefetch;
 
 const SMALLEST: usize = 1 << 10;
 /// Rows looked up together: enough for their cache misses to overlap, few enough to stay in cache.
@@ -46,10 +47,14 @@ impl GroupTable {
         for (stride, (words, groups)) in keys.words.chunks(STRIDE).zip(groups.chunks_mut(STRIDE)).enumerate() {
             self.make_room(words.len());
             let mask = self.slots.len() - 1;
-            // The first two loops have no branch that depends on the data, so the processor runs far ahead in them.
-            for ((word, home), group) in words.iter().zip(&mut homes).zip(groups.iter_mut()) {
+            // Each loop asks for the memory that the next will need.
+            for (word, home) in words.iter().zip(&mut homes) {
                 *home = hash(*word) as usize & mask;
+                prefetch(&self.slots, *home);
+            }
+            for (group, home) in groups.iter_mut().zip(&homes) {
                 *group = self.slots[*home] as usize;
+                prefetch(&self.keys.words, *group);
             }
             let mut misses = 0;
             for (index, (word, group)) in words.iter().zip(groups.iter_mut()).enumerate() {
@@ -57,7 +62,12 @@ impl GroupTable {
                 misses += usize::from((self.keys.words[*group] != *word) | is_long(*word));
                 *group = group.wrapping_sub(1);
             }
-            for index in missed[..misses].iter().map(|index| usize::from(*index)) {
+            let missed = || missed[..misses].iter().map(|index| usize::from(*index));
+            for index in missed() {
+                self.keys.prefetch_long(groups[index].wrapping_add(1));
+                prefetch(&self.keys.words, self.slots[(homes[index] + 1) & mask] as usize);
+            }
+            for index in missed() {
                 groups[index] = self.find_or_add(keys, stride * STRIDE + index, homes[index], new_rows);
             }
         }
@@ -86,6 +96,10 @@ impl GroupTable {
         self.slots = vec![0; 4 * self.slots.len()];
         let mask = self.slots.len() - 1;
         for (position, hash) in self.keys.hashes().enumerate().skip(1) {
+            self.keys
+                .words
+                .get(position + 16)
+                .inspect(|ahead| prefetch(&self.slots, super::key::hash(**ahead) as usize & mask));
             let mut slot = hash as usize & mask;
             while self.slots[slot] != 0 {
                 slot = (slot + 1) & mask;
