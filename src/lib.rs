@@ -32,6 +32,8 @@ mod actors;
 
 pub mod cli;
 
+#[doc(hidden)]
+pub mod kernels;
 #[cfg(test)]
 mod schemas;
 

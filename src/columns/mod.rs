@@ -16,7 +16,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use self::types::{map_leaves, stored_schema, stored_type, wider};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::MIB;
 
 /// The most rows that a batch should have.
@@ -39,9 +39,20 @@ pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> 
 pub(crate) fn conform(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
     let converted = columns.iter().zip(schema.fields()).map(|(column, field)| match field.data_type() {
         same if same == column.data_type() => Ok(column.clone()),
+        DataType::Float64 if column.data_type().is_integer() => exactly_as_doubles(column),
         other => cast(column, other),
     });
     batch(schema, converted.collect::<Result<_>>()?, rows)
+}
+
+fn exactly_as_doubles(integers: &ArrayRef) -> Result<ArrayRef> {
+    let doubles = cast(integers, &DataType::Float64)?;
+    if arrow::compute::cast(&doubles, integers.data_type())?.as_ref() != integers.as_ref() {
+        return Err(Error::bad_input(
+            "a column mixes doubles with integers that are too large for one; cast it to one type",
+        ));
+    }
+    Ok(doubles)
 }
 
 /// `batch` in slices of at most `rows` rows.

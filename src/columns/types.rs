@@ -36,7 +36,7 @@ pub(crate) fn stored_schema(schema: &Schema) -> SchemaRef {
     schema_of(schema.fields().iter().map(|field| (field.name(), stored_type(field.data_type()))))
 }
 
-/// The type that holds every value of both, if there is one.
+/// The type that holds the values of both, if there is one. Only integers past 2^53 can miss it, which `conform` checks.
 pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
     let (narrow, wide) = if width(a) < width(b) { (a, b) } else { (b, a) };
@@ -56,6 +56,7 @@ pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         _ if a.is_integer() && b.is_integer() => {
             Some(if width(wide) < 8 { DataType::Int64 } else { DataType::Decimal128(20, 0) })
         }
+        _ if (a.is_integer() && b.is_floating()) || (a.is_floating() && b.is_integer()) => Some(DataType::Float64),
         _ if stored_type(a) == stored_type(b) => Some(stored_type(a)),
         _ => None,
     }

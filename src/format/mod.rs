@@ -1,7 +1,7 @@
 //! Files to rows and rows to files: listing, splits, codecs and a module for each format.
 
 mod codec;
-mod csv;
+pub(crate) mod csv;
 mod lines;
 pub(crate) mod listing;
 pub(crate) mod parquet;

@@ -23,7 +23,7 @@ use datafusion_sql::sqlparser::ast;
 use super::syntax::{self, Item};
 use super::{checked, words};
 use crate::columns::names;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown};
 
 const UTC: &str = "UTC";
 
@@ -155,7 +155,7 @@ pub(crate) fn data_type(name: &str) -> Result<DataType> {
             "timestamp",
             "timestamptz",
         ];
-        crate::error::unknown("type", name, known)
+        unknown("type", name, known)
     })
 }
 
@@ -210,11 +210,16 @@ impl Scope {
 
     pub(super) fn logical(&self, expr: ast::Expr) -> Result<Expr> {
         let options = ParserOptions::new().with_map_string_types_to_utf8view(false);
-        Ok(SqlToRel::new_with_options(&*CATALOG, options).sql_to_expr(
-            expr,
-            &self.columns,
-            &mut PlannerContext::new(),
-        )?)
+        let planned =
+            SqlToRel::new_with_options(&*CATALOG, options).sql_to_expr(expr, &self.columns, &mut PlannerContext::new());
+        planned.map_err(Error::from).map_err(|error| {
+            // DataFusion's own suggestion leaves aggregates out.
+            let message = error.to_string();
+            let Some(name) = message.strip_prefix("Invalid function '").and_then(|rest| rest.split('\'').next()) else {
+                return error;
+            };
+            unknown("function", name, [CATALOG.udf_names(), CATALOG.udaf_names()].concat().iter().map(String::as_str))
+        })
     }
 
     /// The named expressions that an entry of a list stands for.

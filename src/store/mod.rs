@@ -86,7 +86,8 @@ impl Store {
         let Some(bucket) = location.bucket() else { return Ok((self.disk.clone(), path)) };
         let mut buckets = self.buckets.lock().await;
         if !buckets.contains_key(bucket) {
-            let s3 = Arc::new(s3::connect(bucket).await?);
+            // Boxed, or every request's future would be as large as this rare one.
+            let s3 = Arc::new(Box::pin(s3::connect(bucket)).await?);
             buckets.insert(bucket.to_owned(), Backend { objects: s3.clone(), synced: s3.clone(), uploads: Some(s3) });
         }
         Ok((buckets[bucket].clone(), path))

@@ -5,7 +5,7 @@
 //! If one does not, the run starts again with splits that planning has aligned by reading the file.
 
 mod records;
-mod scan;
+pub(crate) mod scan;
 mod table;
 #[cfg(test)]
 mod tests;

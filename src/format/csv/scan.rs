@@ -10,13 +10,13 @@ use fearless_simd::{Level, Simd, dispatch};
 use crate::columns::simd::{BLOCK, Block, Positions, bits};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Dialect {
+pub(crate) struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub start: u32,
     /// The index in `Scan::ends` of its first field.
     first: u32,
@@ -25,7 +25,7 @@ pub(super) struct Record {
 
 /// The structure of one chunk. Its buffers serve chunk after chunk.
 #[derive(Default)]
-pub(super) struct Scan {
+pub(crate) struct Scan {
     /// Where each field ends.
     ends: Positions,
     pub records: Vec<Record>,
@@ -39,7 +39,7 @@ pub(super) struct Scan {
 
 impl Scan {
     /// Scans `text`, which starts at a record and ends with a line end.
-    pub(super) fn run(&mut self, text: &[u8], dialect: Dialect) {
+    pub(crate) fn run(&mut self, text: &[u8], dialect: Dialect) {
         self.ends.clear();
         self.records.clear();
         (self.is_malformed, self.has_doubled_quotes) = (false, false);

@@ -15,7 +15,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataRe
 
 use super::chunks::Chunks;
 use crate::api::Emit;
-use crate::columns::{batch, cast, map_leaves, names, rows_per_batch, schema_of, stored_type, wider};
+use crate::columns::{conform, map_leaves, names, rows_per_batch, schema_of, stored_type, wider};
 use crate::error::{Error, ErrorKind, Lesson, Result, catch_panic};
 use crate::format::source::read_range;
 use crate::format::{
@@ -84,7 +84,7 @@ impl InputFormat for ParquetInput {
             io.context.advance(
                 ((split.range.end - split.range.start) as f64 * read.num_rows() as f64 / rows as f64) as u64,
             )?;
-            emit(arrange(&read, &roots, &positions, columns)?)?;
+            emit(arrange(&read, &roots, &positions, columns).map_err(|error| error.during(&file.url))?)?;
         }
         decoding(file, || {
             if rows_read == rows {
@@ -187,11 +187,11 @@ fn open(
 fn arrange(read: &RecordBatch, roots: &[usize], positions: &[Option<usize>], columns: &Columns) -> Result<RecordBatch> {
     let arranged = columns.wanted.fields().iter().zip(positions).map(|(field, position)| {
         match position.and_then(|position| roots.binary_search(&position).ok()) {
-            Some(index) => cast(read.column(index), field.data_type()),
-            None => Ok(new_null_array(field.data_type(), read.num_rows())),
+            Some(index) => read.column(index).clone(),
+            None => new_null_array(field.data_type(), read.num_rows()),
         }
     });
-    batch(&columns.wanted, arranged.collect::<Result<_>>()?, read.num_rows())
+    conform(&columns.wanted, &arranged.collect::<Vec<_>>(), read.num_rows())
 }
 
 #[cfg(test)]

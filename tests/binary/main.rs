@@ -1,0 +1,11 @@
+//! Runs the real binary as users do. One test binary, since each would take long to link.
+
+mod cases;
+mod commands;
+mod examples;
+mod minio;
+mod readers;
+mod runs;
+mod s3;
+mod sandbox;
+mod tuning;

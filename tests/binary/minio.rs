@@ -1,0 +1,71 @@
+//! A real MinIO on loopback, with one bucket, for as long as the value lives.
+
+use std::net::TcpListener;
+use std::process::{Child, Stdio};
+
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+
+use crate::sandbox::{ACCESS_KEY, SECRET_KEY, Sandbox, http, tool, wait_until};
+
+pub struct Minio {
+    server: Child,
+    endpoint: String,
+    _data: Sandbox,
+}
+
+impl Minio {
+    /// Starts a server with the bucket `lake`, and points `sandbox` at it.
+    pub fn start(sandbox: &mut Sandbox) -> Self {
+        let (address, data) = (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(), Sandbox::new());
+        let mut command = data.command(tool("minio/bin/minio"));
+        command.envs([
+            ("MINIO_ROOT_USER", ACCESS_KEY),
+            ("MINIO_ROOT_PASSWORD", SECRET_KEY),
+            ("MINIO_UPDATE", "off"),
+            ("MINIO_BROWSER", "off"),
+        ]);
+        let server = command
+            .args(["server", "--address", &address.to_string(), "drive"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let minio = Self { server, endpoint: format!("http://{address}"), _data: data };
+        wait_until(|| minio.request("PUT", "lake", b"").is_some_and(|(status, _)| status == 200));
+        sandbox.environment.insert("AWS_ENDPOINT_URL", minio.endpoint.clone());
+        minio
+    }
+
+    fn request(&self, method: &str, path: &str, body: &[u8]) -> Option<(u16, String)> {
+        let credential = AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
+        let sign =
+            |request: &mut _| AwsAuthorizer::new(&credential, "s3", "us-east-1").try_authorize(request, None).unwrap();
+        http(method, &format!("{}/{path}", self.endpoint), body, sign)
+    }
+
+    pub fn put(&self, key: &str, body: impl AsRef<[u8]>) {
+        assert_eq!(self.request("PUT", &format!("lake/{key}"), body.as_ref()).unwrap().0, 200);
+    }
+
+    fn listed(&self, query: &str) -> Vec<String> {
+        let (status, reply) = self.request("GET", &format!("lake?{query}"), b"").unwrap();
+        assert_eq!(status, 200, "{reply}");
+        reply.split("<Key>").skip(1).map(|rest| rest.split('<').next().unwrap().to_owned()).collect()
+    }
+
+    /// The first thousand keys that start with `prefix`, without it.
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        self.listed(&format!("list-type=2&prefix={prefix}")).iter().map(|key| key[prefix.len()..].to_owned()).collect()
+    }
+
+    pub fn open_uploads(&self) -> Vec<String> {
+        self.listed("uploads=")
+    }
+}
+
+impl Drop for Minio {
+    fn drop(&mut self) {
+        self.server.kill().unwrap();
+        self.server.wait().unwrap();
+    }
+}
