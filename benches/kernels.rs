@@ -36,7 +36,7 @@ fn split_words(bencher: Bencher, mode: &str) {
     let words: Vec<String> = skewed(36_000, 1e9).map(|rank| format!("{rank:x}")).collect();
     let lines = StringViewArray::from_iter_values(words.chunks(12).map(|line| line.join(" ")));
     bencher.counter(ItemsCount::new(words.len())).bench(|| {
-        let words = kernels::split_words(&lines);
+        let words = bucketmill::split_words(&lines);
         if mode == "checked" {
             words.to_data().validate_full().unwrap();
         }

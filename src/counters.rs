@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The group of the engine's own counters.
 pub const ENGINE_GROUP: &str = "bucketmill";
 
+/// The group of the counters in `map.count`.
+pub const USER_GROUP: &str = "user";
+
 macro_rules! engine_counters {
     ($($variant:ident $name:literal $meaning:literal,)*) => {
         /// A counter that the engine keeps, under Hadoop's name where there is one.
@@ -46,7 +49,7 @@ engine_counters! {
     Spills "SPILLS" "Shuffle objects written.",
     SpilledBytes "SPILLED_BYTES" "Compressed bytes of those objects.",
     ReduceTasks "REDUCE_TASKS" "Tasks that read a shuffle.",
-    ReduceInputGroups "REDUCE_INPUT_GROUPS" "Distinct keys that reached a reduce.",
+    ReduceInputGroups "REDUCE_INPUT_GROUPS" "Distinct keys that reached a reduce other than a join.",
     ReduceInputRecords "REDUCE_INPUT_RECORDS" "Rows that reached a reduce.",
     ReduceOutputRecords "REDUCE_OUTPUT_RECORDS" "Rows that reduces gave.",
     OutputRecords "OUTPUT_RECORDS" "Rows in the job's output.",
@@ -72,6 +75,10 @@ impl Counters {
         } else {
             self.0.entry(group.to_owned()).or_default().insert(name.to_owned(), amount);
         }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.values().map(BTreeMap::len).sum()
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {

@@ -190,6 +190,13 @@ impl From<DataFusionError> for Error {
     }
 }
 
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+        Self::unwrapped(&*error, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
+}
+
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::failed(error)

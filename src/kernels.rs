@@ -2,7 +2,7 @@
 
 #![allow(missing_docs, reason = "hidden from the documentation")]
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::array::{ArrayRef, RecordBatch};
 
 use crate::columns::{BATCH_ROWS, slices};
 use crate::error::Result;
@@ -10,10 +10,6 @@ use crate::format::csv::scan::{Dialect, Scan};
 use crate::shuffle::key::Keys;
 use crate::shuffle::order::{RowOrder, SortColumn};
 use crate::shuffle::table::GroupTable;
-
-pub fn split_words(lines: &StringViewArray) -> StringViewArray {
-    crate::columns::text::split_words(lines).0
-}
 
 pub fn count_csv_records(text: &[u8]) -> usize {
     let mut scan = Scan::default();
@@ -31,6 +27,6 @@ pub fn count_groups(key: ArrayRef) -> Result<usize> {
 }
 
 pub fn sort(key: ArrayRef) -> Result<Vec<u32>> {
-    RowOrder(vec![SortColumn { index: 0, options: Default::default() }])
+    RowOrder::by(vec![SortColumn { index: 0, options: Default::default() }])
         .sort(&RecordBatch::try_from_iter([("key", key)])?)
 }

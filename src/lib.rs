@@ -1,4 +1,25 @@
-//! MapReduce for data in buckets. `docs/architecture.md` explains how the parts fit together.
+//! MapReduce for data in buckets.
+//!
+//! A program that embeds this library registers its [`Components`], and then either gets the whole
+//! `bucketmill` command line from [`main`], with job files that name them, or builds a [`job::Job`] and
+//! passes it to [`run()`].
+//!
+//! | Hadoop | Here |
+//! |---|---|
+//! | `Mapper`, `Reducer` | [`Mapper`] and [`Reducer`], or [`BatchMapper`] and [`BatchReducer`] |
+//! | combiner | [`Combiner`], or any reducer that keeps its columns |
+//! | `Partitioner` | [`Partitioner`] |
+//! | sort and grouping comparators | [`Comparator`] |
+//! | `InputFormat`, `RecordReader` | [`InputFormat`] |
+//! | `OutputFormat`, `RecordWriter`, `OutputCommitter` | [`OutputFormat`] |
+//! | `Writable` | any serde struct: see [`Record`] |
+//! | `Context`, counters, the distributed cache | [`Context`] |
+//!
+//! Word count, as a whole program:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/wordcount/wordcount.rs")]
+//! ```
 
 #![warn(missing_docs, unreachable_pub, clippy::undocumented_unsafe_blocks)]
 
@@ -8,16 +29,22 @@ mod counters;
 mod error;
 mod memory;
 
-mod api;
 mod columns;
-mod job;
+pub mod job;
 mod settings;
 mod store;
 
+mod context;
+
+mod operator;
+
 mod format;
+mod program;
 mod shuffle;
 
 mod function;
+
+mod api;
 
 mod plan;
 
@@ -30,13 +57,24 @@ mod observe;
 
 mod actors;
 
-pub mod cli;
-
+mod cli;
+mod embedded;
 #[doc(hidden)]
 pub mod kernels;
 #[cfg(test)]
 mod schemas;
 
-pub use counters::{Counter, Counters, ENGINE_GROUP};
-pub use error::{Error, ErrorKind, Lesson, Result};
-pub use run::records::{Failure, OutputFile, Report, State};
+/// The release of Arrow that batches come from.
+pub use arrow;
+/// The allocator of the `bucketmill` binary. Jobs allocate heavily, so a program is faster with it as its `#[global_allocator]`.
+pub use mimalloc::MiMalloc as Allocator;
+
+pub use self::api::*;
+pub use self::cli::main;
+pub use self::context::Context;
+pub use self::counters::{Counter, Counters, ENGINE_GROUP, USER_GROUP};
+pub use self::embedded::run;
+pub use self::error::{Error, ErrorKind, Lesson, Result};
+pub use self::front::options::Options;
+pub use self::operator::SortedRows;
+pub use self::run::records::{Failure, OutputFile, Report, State};

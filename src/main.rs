@@ -1,8 +1,8 @@
 //! The `bucketmill` command.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: bucketmill::Allocator = bucketmill::Allocator;
 
 fn main() -> std::process::ExitCode {
-    bucketmill::cli::main()
+    bucketmill::main(bucketmill::Components::new())
 }

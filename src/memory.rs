@@ -50,6 +50,11 @@ impl Share {
         (self.0 / 4).min(512 * MIB)
     }
 
+    /// The tables of broadcast joins, which all `slots` share.
+    pub(crate) fn broadcast(self, slots: usize) -> usize {
+        (self.0 / 4 * slots).min(512 * MIB)
+    }
+
     /// Rows that an output file holds back until its row group is complete.
     pub(crate) fn row_group(self) -> usize {
         (self.0 / 8).min(64 * MIB)

@@ -20,7 +20,7 @@ use crate::settings::Settings;
 use crate::store::Store;
 
 /// Planning evaluates expressions, which nest as deeply as their authors like.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
 
 /// An actor system, with threads for network I/O.
 pub(crate) struct Engine {

@@ -5,8 +5,10 @@ use std::io::{IsTerminal, Write};
 use super::flags::{CatFlags, Style};
 use super::print::{Printer, to_stdout};
 use crate::actors::Engine;
+use crate::api::Components;
 use crate::error::{Error, ErrorKind, Lesson, Result};
-use crate::format::{Columns, Reading, Split};
+use crate::format::columns::Columns;
+use crate::format::{Reading, Split};
 use crate::job::{Input, OneOrMore};
 use crate::memory::MIB;
 use crate::plan::input::{self, Described};
@@ -14,10 +16,10 @@ use crate::plan::input::{self, Described};
 const READ_AHEAD: usize = 8 * MIB;
 const MOST_LESSONS: usize = 8;
 
-pub(super) fn cat(engine: &Engine, flags: &CatFlags) -> Result<()> {
+pub(super) fn cat(engine: &Engine, flags: &CatFlags, components: &Components) -> Result<()> {
     let input = Input {
         path: OneOrMore::Many(flags.urls.clone()),
-        format: flags.input_format,
+        format: flags.input_format.clone(),
         header: flags.header,
         delimiter: flags.delimiter,
         ..Input::default()
@@ -30,8 +32,9 @@ pub(super) fn cat(engine: &Engine, flags: &CatFlags) -> Result<()> {
         let (mut lessons, mut printed) = (Vec::<Lesson>::new(), 0);
         // A wrong guess at the types is mended as in a run, by reading again. Rows are printed only once.
         loop {
-            let described = input::describe(&input, files.clone(), &lessons, &Reading::glance(&engine.store))
-                .map_err(Error::before_work)?;
+            let described =
+                input::describe(&input, components, files.clone(), &lessons, &Reading::glance(&engine.store))
+                    .map_err(Error::before_work)?;
             match print_rows(&described, &io, &mut printer, &mut printed, flags.limit.unwrap_or(usize::MAX)) {
                 Err(error) => match error.kind() {
                     ErrorKind::Replan(lesson) if lessons.len() < MOST_LESSONS => lessons.push(lesson.clone()),

@@ -1,16 +1,16 @@
 //! The flags, and the job and settings that they add up to.
 
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::error::Result;
 use crate::front::job_file::{JobFile, Overrides};
+use crate::front::options::Options;
 use crate::front::properties;
 use crate::job::{Format, Job};
-use crate::memory::{Share, default_ceiling};
 use crate::observe::say;
 use crate::settings::Settings;
 use crate::store::Location;
@@ -109,8 +109,8 @@ pub(super) struct CatFlags {
     /// Print at most this many rows
     #[arg(long, short = 'n', value_name = "ROWS")]
     pub limit: Option<usize>,
-    /// The format of the files [default: from their names]
-    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
+    /// text, csv, tsv, parquet, or a Rust format's name [default: from the files' names]
+    #[arg(long, value_name = "FORMAT", value_parser = format)]
     pub input_format: Option<Format>,
     /// Whether the first row of a CSV file names the columns
     #[arg(long, value_name = "true|false", hide_possible_values = true)]
@@ -131,6 +131,10 @@ pub(super) enum Style {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn format(name: &str) -> Result<Format, &'static str> {
+    Ok(serde_json::from_value(name.into()).unwrap_or_else(|_| Format::Rust(name.to_owned())))
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -163,18 +167,16 @@ impl JobFlags {
             output: self.output.clone(),
         })?;
         job.properties = properties::merge(job.properties.into_iter().chain(self.property.iter().cloned()));
-        let (tuning, notices) = properties::tuning(&job.properties)?;
+        let threads = self.threads.map(|threads| threads.get().into());
+        let options = Options {
+            overwrite: self.overwrite,
+            memory: self.memory,
+            threads,
+            split_size: self.split_size,
+            work: self.work.clone(),
+        };
+        let (settings, notices) = options.settings(&job)?;
         notices.iter().for_each(say);
-
-        let threads = self.threads.map_or_else(
-            || std::thread::available_parallelism().map_or(1, usize::from),
-            |threads| threads.get().into(),
-        );
-        let (memory, slots) = Share::divide(self.memory.map_or_else(default_ceiling, Ok)?, threads)?;
-        if slots < threads && self.threads.is_some() {
-            say(format_args!("--memory has room for {slots} of the {threads} tasks at once"));
-        }
-        let work = self.work.as_ref().map(|work| Location::parse(work, Path::new(""))).transpose()?;
-        Ok(Loaded { file, job, settings: Settings { slots, memory, split_size: self.split_size, tuning }, work })
+        Ok(Loaded { file, job, settings, work: options.work()? })
     }
 }

@@ -7,22 +7,32 @@ mod print;
 mod run;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
 
 use self::flags::{Cli, Command};
 use crate::actors::Engine;
+use crate::api::Components;
 use crate::error::{Result, catch_panic};
 use crate::observe::say;
 
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
+/// The whole `bucketmill` command line, for job files that may name `components`. Return it from `main`.
+///
+/// It replaces the process's panic hook, since a panic is reported as the failure of its attempt.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     bucketmill::main(bucketmill::Components::new() /* .mapper("name", MyMapper) */)
+/// }
+/// ```
+#[allow(clippy::needless_doctest_main, reason = "the example is about `main`")]
+pub fn main(components: Components) -> ExitCode {
     let cli = Cli::parse();
-    // Every panic is caught, and reported as the failure of whatever was being done.
     if std::env::var_os("BUCKETMILL_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    match catch_panic(|| execute(cli.command)) {
+    match catch_panic(|| execute(cli.command, Arc::new(components))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             say(format_args!("error: {error}"));
@@ -31,12 +41,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command, components: Arc<Components>) -> Result<()> {
     // The process is about to end, and an orderly shutdown would wait for work that was interrupted.
     let engine = std::mem::ManuallyDrop::new(Engine::start()?);
     match command {
-        Command::Run(flags) => run::run(&engine, &flags),
-        Command::Plan(flags) => plan::plan(&engine, &flags),
-        Command::Cat(flags) => cat::cat(&engine, &flags),
+        Command::Run(flags) => run::run(&engine, &flags, components),
+        Command::Plan(flags) => plan::plan(&engine, &flags, &components),
+        Command::Cat(flags) => cat::cat(&engine, &flags, &components),
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::flags::{Loaded, PlanFlags};
 use super::print::to_stdout;
 use crate::actors::Engine;
+use crate::api::Components;
 use crate::columns::stored_type;
 use crate::error::{Result, printable};
 use crate::format::splits::FileRange;
@@ -19,7 +20,7 @@ use crate::job::{Format, Partition};
 use crate::observe::plural;
 use crate::plan::estimate::{self, Estimate, InBucket};
 use crate::plan::graph::{Graph, Source};
-use crate::plan::{Blueprint, Evidence, input};
+use crate::plan::{Blueprint, Evidence, input, shipping};
 use crate::run::destination::Destination;
 use crate::settings::Settings;
 use crate::store::FileInfo;
@@ -41,7 +42,7 @@ struct Overview<'a> {
 #[derive(Serialize)]
 struct InputOverview<'a> {
     name: &'a str,
-    format: Format,
+    format: &'a Format,
     bytes: u64,
     files: &'a [FileInfo],
     splits: Vec<FileRange>,
@@ -63,6 +64,8 @@ struct ShuffleOverview<'a> {
     partition: Partition,
     partitions: u32,
     combines: bool,
+    /// The side of a join that is broadcast if it proves small.
+    may_broadcast: Option<&'static str>,
     /// An estimate, unless the job fixes it.
     reduce_tasks: u64,
 }
@@ -81,13 +84,19 @@ fn columns(schema: &Schema) -> Vec<Column> {
         .collect()
 }
 
-pub(super) fn plan(engine: &Engine, flags: &PlanFlags) -> Result<()> {
+pub(super) fn plan(engine: &Engine, flags: &PlanFlags, components: &Components) -> Result<()> {
     let Loaded { file, job, settings, work } = flags.job.load()?;
     let destination = job.output.path.is_some().then(|| Destination::of(&job, work.as_ref())).transpose()?;
-    let drawn =
-        Graph::of(&job).and_then(|_| engine.block_on(input::list_all(&job, &engine.store))).and_then(|listing| {
+    let drawn = engine
+        .block_on(async {
+            Graph::of(&job)?;
+            shipping::gather(&job, &engine.store).await?;
+            input::list_all(&job, &engine.store).await
+        })
+        .and_then(|listing| {
             Blueprint::draw(
                 Arc::new(job),
+                components,
                 Evidence { listing, lessons: Vec::new(), now: Utc::now() },
                 &settings,
                 &engine.store,
@@ -104,7 +113,7 @@ impl<'a> Overview<'a> {
         let Blueprint { job, plan, flow, .. } = blueprint;
         let inputs = plan.inputs.iter().zip(&flow.inputs).map(|(input, read)| InputOverview {
             name: &input.name,
-            format: input.format,
+            format: &input.format,
             bytes: input.files.iter().map(|file| file.size).sum(),
             files: &input.files,
             splits: input.tasks.concat(),
@@ -116,8 +125,14 @@ impl<'a> Overview<'a> {
             name: &stage.label,
             columns: columns(&stage.schema),
             shuffle: stage.shuffle.as_ref().map(|shuffle| ShuffleOverview {
-                key: shuffle.key.0.iter().map(|column| shuffle.schema.field(column.index).name().as_str()).collect(),
-                partition: shuffle.partition,
+                key: shuffle
+                    .key
+                    .columns
+                    .iter()
+                    .map(|column| shuffle.sides[0].field(column.index).name().as_str())
+                    .collect(),
+                partition: job.stages[index].partition.clone().unwrap_or(Partition::Hash),
+                may_broadcast: plan.shuffles[&index].broadcast.map(|broadcast| ["left", "right"][broadcast.side]),
                 partitions: plan.shuffles[&index].partitions,
                 combines: shuffle.combiner.is_some(),
                 reduce_tasks: estimate::task_count(blueprint, Source::Stage(index), settings),
@@ -173,11 +188,18 @@ impl<'a> Overview<'a> {
                     stage.name,
                     shuffle.key.join(", "),
                     plural(shuffle.partitions.into(), "partition"),
-                    if shuffle.partition == Partition::Range { "range" } else { "hash" },
+                    match &shuffle.partition {
+                        Partition::Hash => "hash".to_owned(),
+                        Partition::Range => "range".to_owned(),
+                        Partition::By(text) => format!("the hash of `{text}`"),
+                        Partition::Index(text) | Partition::Rust(text) => format!("`{text}`"),
+                    },
                     plural(shuffle.reduce_tasks, "reduce task"),
                     if shuffle.combines { ", combined on the map side" } else { "" },
                 ),
             });
+            let broadcast = stage.shuffle.as_ref().and_then(|shuffle| shuffle.may_broadcast);
+            lines.extend(broadcast.map(|side| format!("  the {side} side is broadcast if it proves small")));
             lines.push(format!("  columns: {}", list(&stage.columns)));
         }
         lines.push(format!("output: {}", self.output.as_deref().unwrap_or("not set")));

@@ -4,15 +4,13 @@ use std::fmt::Write as _;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema, SchemaRef};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder};
+use arrow::array::{Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 
 use super::flags::Style;
-use crate::columns::{batch, names, schema_of};
+use crate::columns::{batch, json, names, schema_of};
 use crate::error::{Error, Result, printable};
 
 /// A table needs all its rows to know its widths, so a long one is printed in pages.
@@ -77,10 +75,7 @@ impl<W: Write> Printer<W> {
         match self.style {
             Style::Table => crate::columns::slices(rows, PAGE_ROWS).try_for_each(|rows| self.add_to_page(&rows)),
             Style::Csv => self.print_csv(rows),
-            Style::Jsonl => {
-                let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(NonFinite));
-                Ok(builder.build::<_, LineDelimited>(&mut self.out).write(rows)?)
-            }
+            Style::Jsonl => json::write_lines(rows, &mut self.out),
         }
     }
 
@@ -144,39 +139,5 @@ impl<W: Write> Printer<W> {
             self.out.write_all(b"\n")?;
         }
         Ok(())
-    }
-}
-
-/// Writes NaN and the infinities as strings. JSON has no such numbers, and Arrow would make them null.
-#[derive(Debug)]
-struct NonFinite;
-
-struct Floats(arrow::array::Float64Array);
-
-impl EncoderFactory for NonFinite {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        column: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        if !column.data_type().is_floating() {
-            return Ok(None);
-        }
-        let floats = arrow::compute::cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-        let is_needed = floats.iter().flatten().any(|value| !value.is_finite());
-        Ok(is_needed.then(|| NullableEncoder::new(Box::new(Floats(floats)), column.nulls().cloned())))
-    }
-}
-
-impl Encoder for Floats {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = match self.0.value(row) {
-            f64::INFINITY => "\"Infinity\"".to_owned(),
-            f64::NEG_INFINITY => "\"-Infinity\"".to_owned(),
-            value if value.is_nan() => "\"NaN\"".to_owned(),
-            value => format!("{value:?}"),
-        };
-        out.extend_from_slice(text.as_bytes());
     }
 }

@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{Loaded, RunFlags};
 use crate::actors::Engine;
+use crate::api::Components;
 use crate::error::{Error, ErrorKind, Result};
 use crate::observe::metrics::MetricsServer;
 use crate::observe::progress::Progress;
@@ -20,7 +21,7 @@ use crate::run::monitor::Monitor;
 use crate::run::records::{Report, State};
 use crate::store::record::Versioned;
 
-pub(super) fn run(engine: &Engine, flags: &RunFlags) -> Result<()> {
+pub(super) fn run(engine: &Engine, flags: &RunFlags, components: Arc<Components>) -> Result<()> {
     let (clock, started, monitor) = (Instant::now(), Utc::now(), Monitor::default());
     // A report that cannot be written should be known before the work, and an old one must not outlive it.
     flags.report.iter().try_for_each(|path| write_file(path, b"").map_err(Error::before_work))?;
@@ -33,7 +34,7 @@ pub(super) fn run(engine: &Engine, flags: &RunFlags) -> Result<()> {
             let server = metrics.insert(MetricsServer::start(address, monitor.clone()).await?);
             say(format_args!("metrics are at http://{}/metrics", server.address));
         }
-        let request = Request { job: Arc::new(job), destination, overwrite: flags.job.overwrite };
+        let request = Request { job: Arc::new(job), components, destination, overwrite: flags.job.overwrite };
         engine
             .run(request, settings, Progress::new(monitor.clone()), stop_signal()?)
             .await

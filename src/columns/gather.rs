@@ -20,6 +20,11 @@ pub(crate) fn take_rows(source: &RecordBatch, rows: &UInt32Array, schema: &Schem
     batch(schema, columns.collect::<Result<_>>()?, rows.len())
 }
 
+/// A copy of `source` in the columns' stored types, which keeps no other rows' memory alive.
+pub(crate) fn compact(source: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    take_rows(source, &UInt32Array::from_iter_values(0..source.num_rows() as u32), schema)
+}
+
 /// The values at `rows`, in the column's stored type.
 pub(crate) fn take(column: &dyn Array, rows: &UInt32Array) -> Result<ArrayRef> {
     if let Some(views) = column.as_string_view_opt() {

@@ -4,7 +4,9 @@
 //! Whatever keeps or writes rows turns them into their [`stored_type`] first.
 
 pub(crate) mod gather;
+pub(crate) mod json;
 pub(crate) mod packed;
+pub(crate) mod parse;
 pub(crate) mod simd;
 pub(crate) mod text;
 mod types;
@@ -35,24 +37,26 @@ pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> 
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-/// A batch of columns that are converted to the schema's types where they differ.
+/// A batch of columns that are converted to the schema's types where they differ. No number is rounded.
 pub(crate) fn conform(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
     let converted = columns.iter().zip(schema.fields()).map(|(column, field)| match field.data_type() {
         same if same == column.data_type() => Ok(column.clone()),
-        DataType::Float64 if column.data_type().is_integer() => exactly_as_doubles(column),
+        other if other.is_primitive() && column.data_type().is_primitive() => cast_exactly(column, other),
         other => cast(column, other),
     });
     batch(schema, converted.collect::<Result<_>>()?, rows)
 }
 
-fn exactly_as_doubles(integers: &ArrayRef) -> Result<ArrayRef> {
-    let doubles = cast(integers, &DataType::Float64)?;
-    if arrow::compute::cast(&doubles, integers.data_type())?.as_ref() != integers.as_ref() {
-        return Err(Error::bad_input(
-            "a column mixes doubles with integers that are too large for one; cast it to one type",
-        ));
+fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let converted = cast(column, to)?;
+    let back = arrow::compute::cast(&converted, column.data_type())?;
+    match arrow::compute::kernels::cmp::distinct(&back, column)?.values().set_indices().next() {
+        Some(row) => {
+            let value = arrow::util::display::array_value_to_string(column, row)?;
+            Err(Error::failed(format!("{value} cannot be held exactly as {to}; cast or round it first")))
+        }
+        None => Ok(converted),
     }
-    Ok(doubles)
 }
 
 /// `batch` in slices of at most `rows` rows.

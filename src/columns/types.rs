@@ -36,7 +36,7 @@ pub(crate) fn stored_schema(schema: &Schema) -> SchemaRef {
     schema_of(schema.fields().iter().map(|field| (field.name(), stored_type(field.data_type()))))
 }
 
-/// The type that holds the values of both, if there is one. Only integers past 2^53 can miss it, which `conform` checks.
+/// The type that holds the values of both, if there is one. `conform` catches the extremes that miss it.
 pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
     let (narrow, wide) = if width(a) < width(b) { (a, b) } else { (b, a) };
@@ -57,8 +57,27 @@ pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
             Some(if width(wide) < 8 { DataType::Int64 } else { DataType::Decimal128(20, 0) })
         }
         _ if (a.is_integer() && b.is_floating()) || (a.is_floating() && b.is_integer()) => Some(DataType::Float64),
+        (DataType::Timestamp(a, a_zone), DataType::Timestamp(b, b_zone)) if a_zone.is_some() == b_zone.is_some() => {
+            Some(DataType::Timestamp(*a.max(b), a_zone.as_ref().map(|_| "UTC".into())))
+        }
+        (DataType::Date32, time @ DataType::Timestamp(_, None))
+        | (time @ DataType::Timestamp(_, None), DataType::Date32) => Some(time.clone()),
+        _ if let Some(((a_whole, a_scale), (b_whole, b_scale))) = digits(a).zip(digits(b)) => {
+            let scale = a_scale.max(b_scale);
+            Some(DataType::Decimal128((a_whole.max(b_whole) + i16::from(scale)).clamp(1, 38) as u8, scale))
+        }
         _ if stored_type(a) == stored_type(b) => Some(stored_type(a)),
         _ => None,
+    }
+}
+
+/// The digits that an exact number may have before and after the point.
+fn digits(data_type: &DataType) -> Option<(i16, i8)> {
+    match data_type {
+        DataType::Decimal32(all, scale) | DataType::Decimal64(all, scale) | DataType::Decimal128(all, scale) => {
+            Some((i16::from(*all) - i16::from(*scale), *scale))
+        }
+        other => other.is_integer().then_some((20, 0)),
     }
 }
 

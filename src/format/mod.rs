@@ -1,24 +1,28 @@
 //! Files to rows and rows to files: listing, splits, codecs and a module for each format.
 
 mod codec;
+pub(crate) mod columns;
 pub(crate) mod csv;
 mod lines;
 pub(crate) mod listing;
 pub(crate) mod parquet;
-mod source;
+pub(crate) mod source;
 pub(crate) mod splits;
 mod text;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
 
 use self::codec::Codec;
-use crate::api::{Context, Emit};
+use self::columns::Columns;
+use crate::context::Context;
 use crate::error::{Error, Lesson, Result};
 use crate::job::{Format, Input};
-use crate::store::{FileInfo, Store};
+use crate::operator::Emit;
+use crate::store::{FileInfo, StagedWriter, Store};
 
 /// Reads the files of one input.
 pub(crate) trait InputFormat: Send + Sync {
@@ -29,6 +33,11 @@ pub(crate) trait InputFormat: Send + Sync {
         Codec::of(file).is_none()
     }
 
+    /// Where a file's splits start, from 0 upwards, for splits of about `size`.
+    fn split_starts(&self, file: &FileInfo, size: u64) -> Result<Vec<u64>> {
+        Ok(if self.can_split(file) { splits::starts(file.size, size) } else { vec![0] })
+    }
+
     /// Moves each of the rising `offsets` forward to the start of a record, by reading the file.
     /// Called only if the [`Description`] asks for it.
     fn align(&self, _file: &FileInfo, _offsets: &mut [u64], _io: &Reading) -> Result<()> {
@@ -37,6 +46,28 @@ pub(crate) trait InputFormat: Send + Sync {
 
     /// Gives the records that start in `split`, with the `wanted` columns of the input's `schema`.
     fn read(&self, split: &Split, columns: &Columns, io: &Reading, emit: Emit) -> Result<()>;
+}
+
+/// Writes the part files of an output.
+pub(crate) trait OutputFormat: Send + Sync {
+    /// What follows the last dot in a part's name.
+    fn extension(&self) -> &str;
+
+    /// Starts a part for batches like `first`, which is not yet written. It may hold back `memory` bytes.
+    fn create(
+        &self,
+        file: StagedWriter,
+        first: &RecordBatch,
+        memory: usize,
+        context: &Context,
+    ) -> Result<Box<dyn PartFile>>;
+}
+
+/// A part file that is being written.
+pub(crate) trait PartFile {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()>;
+
+    fn finish(self: Box<Self>) -> Result<StagedWriter>;
 }
 
 /// What planning learns from an input's files.
@@ -51,19 +82,6 @@ pub(crate) struct Description {
 pub(crate) struct Split<'a> {
     pub file: &'a FileInfo,
     pub range: Range<u64>,
-}
-
-/// All the columns of an input, and those that a job uses.
-#[derive(Debug, Clone)]
-pub(crate) struct Columns {
-    pub schema: SchemaRef,
-    pub wanted: SchemaRef,
-}
-
-impl Columns {
-    pub(crate) fn all(schema: &SchemaRef) -> Self {
-        Self { schema: schema.clone(), wanted: schema.clone() }
-    }
 }
 
 /// What a reader needs to reach its bytes.
@@ -83,8 +101,13 @@ impl Reading {
     }
 }
 
-/// The reader for `format`. `declared` holds the types of the input's `columns`.
-pub(crate) fn open(format: Format, input: &Input, declared: Vec<(String, DataType)>) -> Result<Arc<dyn InputFormat>> {
+/// The reader for `format`. `declared` holds the types of the input's `columns`, and `registered` finds a Rust format.
+pub(crate) fn open(
+    format: &Format,
+    input: &Input,
+    declared: Vec<(String, DataType)>,
+    registered: impl FnOnce(&str) -> Result<Arc<dyn InputFormat>>,
+) -> Result<Arc<dyn InputFormat>> {
     let csv_keys = [
         ("columns", !input.columns.is_empty()),
         ("infer", input.infer.is_some()),
@@ -96,6 +119,7 @@ pub(crate) fn open(format: Format, input: &Input, declared: Vec<(String, DataTyp
     ];
     match (format, csv_keys.iter().find(|(_, is_set)| *is_set)) {
         (Format::Csv | Format::Tsv, _) => Ok(Arc::new(csv::Csv::new(format, input, declared)?)),
+        (Format::Rust(name), None) => registered(name).map_err(|error| error.at("format")),
         (Format::Text, None) => Ok(Arc::new(text::TextLines)),
         (Format::Parquet, None) => Ok(Arc::new(parquet::ParquetInput)),
         (_, Some((key, _))) => {
@@ -126,8 +150,8 @@ pub(crate) fn detect(files: &[FileInfo]) -> Result<Format> {
             }
             _ => Format::Text,
         };
-        let (first_format, first) = *found.get_or_insert((format, file));
-        if format != first_format {
+        let (first_format, first) = found.get_or_insert((format.clone(), file));
+        if format != *first_format {
             return Err(Error::refused(format!(
                 "the input mixes formats: {} is {first_format} and {} is {format}; narrow the path with a glob, or set `format`",
                 first.url, file.url
@@ -135,58 +159,6 @@ pub(crate) fn detect(files: &[FileInfo]) -> Result<Format> {
         }
     }
     Ok(found.map_or(Format::Text, |(format, _)| format))
-}
-
-/// The position of `name` among `names`: an exact match or, failing that, the only one in any letter case.
-pub(crate) fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -> Option<usize> {
-    names.clone().position(|other| other == name).or_else(|| {
-        let name = name.to_lowercase();
-        let mut alike = names.enumerate().filter(|(_, other)| other.to_lowercase() == name);
-        alike.next().filter(|_| alike.next().is_none()).map(|(position, _)| position)
-    })
-}
-
-/// For each of a file's columns, its position among the input's. No two share one.
-fn match_columns(known: &[&str], in_file: &[&str]) -> Vec<Option<usize>> {
-    let mut taken: Vec<bool> = known.iter().map(|name| in_file.contains(name)).collect();
-    let mut position = |name: &&str| {
-        let position = find_name(known.iter().copied(), name)?;
-        (known[position] == *name || !std::mem::replace(&mut taken[position], true)).then_some(position)
-    };
-    in_file.iter().map(&mut position).collect()
-}
-
-/// The union of the columns of several files, with what has been learnt about each.
-pub(crate) struct ColumnUnion<T>(pub Vec<(String, T)>);
-
-impl<T> ColumnUnion<T> {
-    /// The positions of a file's columns. Those that are new are added with `initial`.
-    pub(crate) fn admit(&mut self, in_file: &[&str], initial: impl Fn() -> T) -> Vec<usize> {
-        let known: Vec<&str> = self.0.iter().map(|(name, _)| name.as_str()).collect();
-        let matches = match_columns(&known, in_file);
-        let mut add = |name: &str| {
-            self.0.push((name.to_owned(), initial()));
-            self.0.len() - 1
-        };
-        matches.into_iter().zip(in_file).map(|(position, name)| position.unwrap_or_else(|| add(name))).collect()
-    }
-}
-
-/// For each wanted column, its position in a file, if it is there.
-/// A column that the plan has not heard of calls for a new plan.
-fn locate_columns(columns: &Columns, file: &FileInfo, in_file: &[&str]) -> Result<Vec<Option<usize>>> {
-    let known: Vec<&str> = crate::columns::names(&columns.schema).collect();
-    let matches = match_columns(&known, in_file);
-    if let Some(new) = matches.iter().position(Option::is_none) {
-        return Err(widen(file, 0, format!("has one more column, `{}`", in_file[new])));
-    }
-    let locate = |schema: &Schema, name: &str| matches.iter().position(|known| *known == schema.index_of(name).ok());
-    Ok(crate::columns::names(&columns.wanted).map(|name| locate(&columns.schema, name)).collect())
-}
-
-/// Asks for a new plan whose sample includes the record at `offset`.
-fn widen(file: &FileInfo, offset: u64, reason: String) -> Error {
-    Error::replan(Lesson::Sample { file: file.url.to_string(), offset }, format!("{} {reason}", file.url))
 }
 
 /// The places to take a schema from, as file and offset, in the input's order.

@@ -49,7 +49,7 @@ pub(super) fn read_range(file: &FileInfo, range: Range<u64>, io: &Reading) -> Re
 }
 
 /// A file from some offset to its end. The expected part is fetched ahead; the rest, only on demand.
-pub(super) struct Source {
+pub(crate) struct Source {
     file: FileInfo,
     io: Reading,
     pieces: Pieces,
@@ -60,7 +60,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(file: &FileInfo, expected: Range<u64>, io: &Reading) -> Self {
+    pub(crate) fn new(file: &FileInfo, expected: Range<u64>, io: &Reading) -> Self {
         let requested = expected.end.min(file.size);
         let pieces = Pieces::new(file, Some(expected.start..requested), piece_size(&file.url, io.read_ahead), io);
         let (file, io) = (file.clone(), io.clone());

@@ -36,7 +36,7 @@ pub(crate) fn default_size(total_bytes: u64, slots: usize) -> u64 {
 }
 
 /// Where the splits of a file start. The last may be 10% over `size`, which avoids a tiny one.
-fn starts(length: u64, size: u64) -> Vec<u64> {
+pub(crate) fn starts(length: u64, size: u64) -> Vec<u64> {
     let next = |start: &u64| (u128::from(length - start) * 10 > u128::from(size) * 11).then(|| start + size);
     std::iter::successors(Some(0), next).collect()
 }
@@ -58,7 +58,7 @@ pub(crate) fn plan_tasks(
     let mut tasks: Vec<Vec<FileRange>> = Vec::new();
     let mut room = 0;
     for (index, file) in files.iter().enumerate() {
-        let mut bounds = if format.can_split(file) { starts(file.size, size) } else { vec![0] };
+        let mut bounds = format.split_starts(file, size)?;
         if align && bounds.len() > 1 {
             format.align(file, &mut bounds[1..], io)?;
         }

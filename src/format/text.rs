@@ -7,12 +7,13 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use fearless_simd::{Level, Simd, dispatch};
 
+use super::columns::Columns;
 use super::lines::Lines;
-use super::{Columns, Description, InputFormat, Reading, Split, codec};
-use crate::api::Emit;
+use super::{Description, InputFormat, Reading, Split, codec};
+use crate::columns::schema_of;
 use crate::columns::simd::{BLOCK, Block, bits};
-use crate::columns::{batch, schema_of};
 use crate::error::{Lesson, Result};
+use crate::operator::Emit;
 use crate::store::FileInfo;
 
 pub(super) struct TextLines;
@@ -27,11 +28,14 @@ impl InputFormat for TextLines {
         let mut lines = Lines::open(split, io)?;
         let mut spans = Vec::new();
         while let Some(chunk) = lines.next()? {
-            let text = lines.decode(chunk)?;
+            let (offset, text) = (chunk.offset, lines.decode(chunk)?);
             spans.clear();
             dispatch!(Level::new(), simd => find_lines(simd, text.bytes(), &mut spans));
             let line = columns.wanted.fields().iter().map(|_| Arc::new(text.column(&spans, None)) as ArrayRef);
-            emit(batch(&columns.wanted, line.collect(), spans.len())?)?;
+            emit(
+                columns
+                    .assemble(line.collect(), spans.len(), split.file, |row| offset + u64::from(spans[row].start))?,
+            )?;
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl JobFile {
             self.flatten_properties("", &value, &mut properties)?;
         }
         let mut job = Job::deserialize(toml::de::Deserializer::from(root)).map_err(|error| self.explain(&error))?;
-        job.properties = properties;
+        (job.properties, job.folder) = (properties, self.path.parent().unwrap_or(Path::new("")).to_owned());
         job.name = job.name.or_else(|| self.path.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
         self.resolve_paths(&mut job, overrides).map_err(|error| self.locate(error))?;
         Ok(job)

@@ -9,24 +9,43 @@ use crate::error::{Error, Result, nearest};
 pub(super) enum Language {
     Plain,
     Sql,
+    Shell,
 }
 
 impl Language {
     /// The language of the strings under a key.
     pub(super) fn under(self, key: &str) -> Self {
-        if ["map", "reduce", "partition"].contains(&key) { Self::Sql } else { self }
+        match (self, key) {
+            (_, "command") => Self::Shell,
+            (Self::Plain, "map" | "reduce" | "partition") => Self::Sql,
+            _ => self,
+        }
     }
 
     /// `value`, as it must be written after `before`.
     fn escape(self, before: &str, value: &str) -> String {
-        let toggle = |open: Option<char>, next: char| match open {
-            None => ['\'', '"'].contains(&next).then_some(next),
-            Some(quote) => (next != quote).then_some(quote),
-        };
-        match (self, before.chars().fold(None, toggle)) {
+        let is_plain_word = !value.is_empty() && value.chars().all(|c| c.is_alphanumeric() || "-_./:=,@+".contains(c));
+        match (self, self.open_quote(before)) {
             (Self::Sql, Some(quote)) => value.replace(quote, &String::from_iter([quote, quote])),
+            // The quotes around it are closed for a word of its own, and opened again.
+            (Self::Shell, quote) if !is_plain_word => {
+                let quote = quote.map(String::from).unwrap_or_default();
+                format!("{quote}'{}'{quote}", value.replace('\'', r"'\''"))
+            }
             _ => value.to_owned(),
         }
+    }
+
+    fn open_quote(self, text: &str) -> Option<char> {
+        let (mut open, mut characters) = (None, text.chars());
+        while let Some(next) = characters.next() {
+            match (open, next) {
+                (None | Some('"'), '\\') if self == Self::Shell => drop(characters.next()),
+                (None, '\'' | '"') => open = Some(next),
+                _ => open = open.filter(|quote| *quote != next),
+            }
+        }
+        open
     }
 }
 
@@ -67,6 +86,12 @@ mod tests {
             "name = 'O''Brien ${n}' AND n > 3"
         );
         assert_eq!(fill("it's/${who}/$${n}/$5", Language::Plain, &params).unwrap(), "it's/O'Brien ${n}/${n}/$5");
+        for template in ["printf %s ${who}", "printf %s '${who}'", "printf %s \"${who}\""] {
+            let printed = std::process::Command::new("sh")
+                .args(["-c", &fill(template, Language::Shell, &params).unwrap()])
+                .output();
+            assert_eq!(printed.unwrap().stdout, b"O'Brien ${n}");
+        }
         assert!(fill("${whom}", Language::Plain, &params).unwrap_err().to_string().contains("--param whom=VALUE"));
         assert!(fill("${who", Language::Plain, &params).is_err());
     }

@@ -9,7 +9,7 @@ use crate::shuffle::key::Keys;
 use crate::shuffle::order::canonical;
 use crate::shuffle::table::GroupTable;
 
-pub(super) struct Groups {
+pub(crate) struct Groups {
     table: GroupTable,
     /// For each key column, its stored type and its values, a piece for each batch that brought new keys.
     values: Vec<(DataType, Vec<ArrayRef>)>,
@@ -20,21 +20,21 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn new(key_types: impl Iterator<Item = DataType>) -> Self {
+    pub(crate) fn new(key_types: impl Iterator<Item = DataType>) -> Self {
         let values = key_types.map(|data_type| (data_type, Vec::new())).collect();
         Self { table: GroupTable::new(), values, value_bytes: 0, keys: Keys::default(), of_rows: Vec::new() }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         self.table.memory() + self.value_bytes
     }
 
     /// Finds or starts the group of each row.
-    pub(super) fn assign(&mut self, key: &[ArrayRef], rows: usize) -> Result<()> {
+    pub(crate) fn assign(&mut self, key: &[ArrayRef], rows: usize) -> Result<()> {
         let mut new_rows = Vec::new();
         self.keys.encode(key, rows)?;
         self.table.assign(&self.keys, &mut self.of_rows, &mut new_rows);
@@ -50,7 +50,7 @@ impl Groups {
     }
 
     /// The key of each group, after which there are none.
-    pub(super) fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
         self.table.clear();
         self.value_bytes = 0;
         let join = |(data_type, pieces): &mut (DataType, Vec<ArrayRef>)| match &std::mem::take(pieces)[..] {

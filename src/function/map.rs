@@ -1,20 +1,23 @@
-//! `map.where` and `map.select`, as steps that each turn a batch into batches.
+//! `map.count`, `map.where` and `map.select`, as steps that each turn a batch into batches.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::Expr;
+use indexmap::IndexMap;
 
 use super::sql::{Expression, Scope, column};
 use super::syntax::{self, Needed};
-use crate::api::{Context, Emit, Function, Operator};
 use crate::columns::{BATCH_ROWS, batch, conform, names, rows_per_batch, schema_of, stored_bytes};
+use crate::context::Context;
+use crate::counters::USER_GROUP;
 use crate::error::{Error, Result};
+use crate::operator::{Emit, Function, Operator};
 
 type Apply = Box<dyn Fn(RecordBatch, Emit) -> Result<()> + Send + Sync>;
 
@@ -29,6 +32,10 @@ impl Function for Step {
         self.schema.clone()
     }
 
+    fn is_pure(&self) -> bool {
+        true
+    }
+
     fn start(self: Arc<Self>, _: &Context) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self))
     }
@@ -40,6 +47,20 @@ impl Operator for Arc<Step> {
     }
 }
 
+fn compile_condition(input: &SchemaRef, condition: &str, now: DateTime<Utc>) -> Result<Expression> {
+    let scope = Scope::new(input, now)?;
+    let expr = scope.coerce(scope.logical(syntax::parse_condition(condition, input)?)?)?;
+    let expr = match scope.type_of(&expr)? {
+        DataType::Boolean | DataType::Null => scope.cast(expr, &DataType::Boolean)?,
+        other => {
+            return Err(Error::refused(format!(
+                "`{condition}` gives {other}, but a condition must be true or false; compare it with something"
+            )));
+        }
+    };
+    scope.compile(expr, condition)
+}
+
 /// Keeps the rows for which `condition` is true, and the `needed` columns of those.
 pub(crate) fn filter(
     input: &SchemaRef,
@@ -47,18 +68,8 @@ pub(crate) fn filter(
     needed: &Needed,
     now: DateTime<Utc>,
 ) -> Result<Arc<dyn Function>> {
-    let scope = Scope::new(input, now)?;
-    let expr = scope.coerce(scope.logical(syntax::parse_condition(condition, input)?)?)?;
-    let expr = match scope.type_of(&expr)? {
-        DataType::Boolean | DataType::Null => scope.cast(expr, &DataType::Boolean)?,
-        other => {
-            return Err(Error::refused(format!(
-                "`{condition}` gives {other}, but `where` needs true or false; compare it with something"
-            )));
-        }
-    };
-    let condition = scope.compile(expr, condition)?;
-    let kept = needed_positions(input, needed);
+    let condition = compile_condition(input, condition, now)?;
+    let kept = needed.positions(input);
     let schema = Arc::new(input.project(&kept)?);
     let apply = move |rows: RecordBatch, emit: Emit| {
         emit(filter_record_batch(&rows.project(&kept)?, condition.evaluate(&rows)?.as_boolean())?)
@@ -66,8 +77,45 @@ pub(crate) fn filter(
     Ok(Arc::new(Step { schema, apply: Box::new(apply) }))
 }
 
-pub(crate) fn needed_positions(schema: &SchemaRef, needed: &Needed) -> Vec<usize> {
-    names(schema).enumerate().filter(|(_, name)| needed.includes(name)).map(|(position, _)| position).collect()
+/// Adds the rows for which each condition is true to the counter of its name.
+pub(crate) fn count(
+    input: &SchemaRef,
+    conditions: &IndexMap<String, String>,
+    now: DateTime<Utc>,
+) -> Result<Arc<dyn Function>> {
+    let compile = |(name, text): (&String, &String)| {
+        Ok((name.clone(), compile_condition(input, text, now).map_err(|error| error.at(name))?))
+    };
+    Ok(Arc::new(Count { schema: input.clone(), conditions: conditions.iter().map(compile).collect::<Result<_>>()? }))
+}
+
+struct Count {
+    schema: SchemaRef,
+    conditions: Vec<(String, Expression)>,
+}
+
+impl Function for Count {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn is_pure(&self) -> bool {
+        true
+    }
+
+    fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>> {
+        self.conditions.iter().for_each(|(name, _)| context.count_named(USER_GROUP, name, 0));
+        Ok(Box::new((self, context.clone())))
+    }
+}
+
+impl Operator for (Arc<Count>, Context) {
+    fn push(&mut self, rows: RecordBatch, emit: Emit) -> Result<()> {
+        for (name, condition) in &self.0.conditions {
+            self.1.count_named(USER_GROUP, name, condition.evaluate(&rows)?.as_boolean().true_count() as i64);
+        }
+        emit(rows)
+    }
 }
 
 /// An expression from a list in the job.
@@ -116,7 +164,7 @@ pub(crate) fn select(
         scope = Scope::new(&step.schema, now)?;
         steps.push(Arc::new(step));
     }
-    items.retain(|item| needed.includes(&item.name));
+    items.retain(|item| needed.includes(&Field::new(&item.name, DataType::Null, true)));
     steps.push(Arc::new(project(&scope, items)?));
     Ok(steps)
 }

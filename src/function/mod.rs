@@ -1,10 +1,16 @@
-//! The built-in mappers, combiners and reducers, all written in SQL.
+//! The built-in mappers, combiners, reducers and partitioners.
 
 pub(crate) mod aggregate;
 mod checked;
-mod groups;
+pub(crate) mod combine;
+pub(crate) mod first;
+pub(crate) mod groups;
+pub(crate) mod join;
+mod json_get;
 pub(crate) mod map;
+pub(crate) mod partition;
 pub(crate) mod sql;
 mod sum;
 pub(crate) mod syntax;
+mod trial;
 mod words;

@@ -19,11 +19,12 @@ use datafusion_physical_expr::aggregate::{LoweredAggregate, LoweredAggregateBuil
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast;
+use indexmap::IndexMap;
 
 use super::syntax::{self, Item};
-use super::{checked, words};
-use crate::columns::names;
+use super::{checked, json_get, words};
 use crate::error::{Error, Result, unknown};
+use crate::format::columns::is_virtual;
 
 const UTC: &str = "UTC";
 
@@ -45,7 +46,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     }
     let mut scalars = datafusion_functions::all_default_functions();
     scalars.extend(datafusion_functions_nested::all_default_nested_functions());
-    scalars.push(words::function());
+    scalars.extend([words::function(), json_get::function()]);
     Catalog {
         scalars: by_name(scalars, |function| (function.name(), function.aliases())),
         aggregates: by_name(datafusion_functions_aggregate::all_default_aggregate_functions(), |function| {
@@ -135,7 +136,7 @@ pub(super) fn column(name: &str) -> Expr {
 }
 
 /// The type that an SQL name such as `bigint` or `decimal(10, 2)` stands for.
-pub(crate) fn data_type(name: &str) -> Result<DataType> {
+fn data_type(name: &str) -> Result<DataType> {
     let schema = Arc::new(Schema::empty());
     let cast = format!("CAST(NULL AS {})", syntax::parse_type(name)?);
     let scope = Scope::new(&schema, DateTime::UNIX_EPOCH)?;
@@ -157,6 +158,14 @@ pub(crate) fn data_type(name: &str) -> Result<DataType> {
         ];
         unknown("type", name, known)
     })
+}
+
+/// The columns of a table of SQL types by name.
+pub(crate) fn declared_columns(columns: &IndexMap<String, String>) -> Result<Vec<(String, DataType)>> {
+    let declare = |(name, sql_type): (&String, &String)| {
+        Ok((name.clone(), data_type(sql_type).map_err(|error| error.at(format!("columns.{name}")))?))
+    };
+    columns.iter().map(declare).collect()
 }
 
 /// An expression that is ready to run.
@@ -225,7 +234,10 @@ impl Scope {
     /// The named expressions that an entry of a list stands for.
     pub(super) fn items(&self, text: &str) -> Result<Vec<(String, Expr)>> {
         Ok(match syntax::parse_item(text, &self.schema)? {
-            Item::Everything => names(&self.schema).map(|name| (name.to_owned(), column(name))).collect(),
+            Item::Everything => {
+                let real = self.schema.fields().iter().filter(|field| !is_virtual(field));
+                real.map(|field| (field.name().clone(), column(field.name()))).collect()
+            }
             Item::Named(name, expr) => vec![(name, self.logical(*expr)?)],
         })
     }

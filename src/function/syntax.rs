@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use datafusion_sql::sqlparser::ast::{self, Expr, FunctionArguments, Ident, SelectItem, visit_expressions_mut};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
-use datafusion_sql::sqlparser::tokenizer::Token;
+use datafusion_sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::columns::names;
 use crate::error::{Error, Result, excerpt, unknown};
-use crate::format::find_name;
+use crate::format::columns::{find_name, is_virtual};
 use crate::shuffle::order::SortColumn;
 
 /// Longer expressions could nest deeply enough to exhaust a thread's stack.
@@ -140,45 +140,41 @@ fn split_sort_column(text: &str) -> (String, SortOptions) {
 }
 
 /// The columns that some part of a job may read. It errs towards too many, which costs only time.
-#[derive(Debug, Clone)]
-pub(crate) enum Needed {
-    All,
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Needed {
+    /// Whether every real column is needed. One such as `_file` is needed only if it is named.
+    all: bool,
     /// In lower case.
-    Names(BTreeSet<String>),
+    names: BTreeSet<String>,
 }
 
 impl Needed {
-    pub(crate) fn nothing() -> Self {
-        Self::Names(BTreeSet::new())
+    pub(crate) fn includes(&self, column: &Field) -> bool {
+        (self.all && !is_virtual(column)) || self.names.contains(&column.name().to_lowercase())
     }
 
-    pub(crate) fn includes(&self, column: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::Names(names) => names.contains(&column.to_lowercase()),
-        }
+    /// The positions of the needed columns.
+    pub(crate) fn positions(&self, schema: &Schema) -> Vec<usize> {
+        (0..schema.fields().len()).filter(|position| self.includes(schema.field(*position))).collect()
+    }
+
+    pub(crate) fn and_all(self) -> Self {
+        Self { all: true, ..self }
     }
 
     pub(crate) fn or(self, other: &Self) -> Self {
-        match (self, other) {
-            (Self::Names(names), Self::Names(more)) => Self::Names(&names | more),
-            _ => Self::All,
-        }
+        Self { all: self.all || other.all, names: &self.names | &other.names }
     }
 
     /// Adds every name in some SQL fragments.
     pub(crate) fn and<'a>(mut self, fragments: impl IntoIterator<Item = &'a String>) -> Self {
-        if let Self::Names(names) = &mut self {
-            for text in fragments {
-                let tokens = datafusion_sql::sqlparser::tokenizer::Tokenizer::new(&GenericDialect, text)
-                    .tokenize()
-                    .unwrap_or_default();
-                let words = tokens
-                    .into_iter()
-                    .filter_map(|token| if let Token::Word(word) = token { Some(word.value) } else { None });
-                let whole = [text.clone(), text.trim().to_owned(), split_sort_column(text).0];
-                names.extend(words.chain(whole).map(|name| name.to_lowercase()));
-            }
+        for text in fragments {
+            let tokens = Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default();
+            let words = tokens
+                .into_iter()
+                .filter_map(|token| if let Token::Word(word) = token { Some(word.value) } else { None });
+            let whole = [text.clone(), text.trim().to_owned(), split_sort_column(text).0];
+            self.names.extend(words.chain(whole).map(|name| name.to_lowercase()));
         }
         self
     }

@@ -39,8 +39,10 @@ pub(crate) fn task_count(blueprint: &Blueprint, phase: Source, settings: &Settin
         Source::Input(input) => blueprint.plan.inputs[input].tasks.len() as u64,
         Source::Stage(stage) => blueprint.flow.stages[stage].shuffle.as_ref().map_or(0, |shuffle| {
             let plan = &blueprint.plan.shuffles[&stage];
-            let by_size =
-                || reducers::task_count(shuffle, blueprint.bytes_into(phase), settings).min(plan.partitions.into());
+            let by_size = || {
+                reducers::task_count(shuffle.has_independent_partitions(), blueprint.bytes_into(phase), settings)
+                    .min(plan.partitions.into())
+            };
             plan.reducers.map_or_else(by_size, u64::from)
         }),
     }
@@ -51,7 +53,8 @@ pub(crate) fn estimate(blueprint: &Blueprint, settings: &Settings, in_bucket: In
     let mut input_reads = 0;
     for input in &blueprint.plan.inputs {
         for split in input.tasks.iter().flatten().filter(|split| !input.files[split.file].url.is_local()) {
-            let header = input.format == Format::Parquet || (input.format != Format::Text && split.start > 0);
+            let header = input.format == Format::Parquet
+                || (matches!(input.format, Format::Csv | Format::Tsv) && split.start > 0);
             input_reads +=
                 u64::from(header) + split.length.div_ceil(piece_size(&input.files[split.file].url, read_ahead));
         }

@@ -1,7 +1,6 @@
-//! Which inputs and stages feed which, and the columns that each must give.
+//! Which inputs and stages feed which.
 
 use crate::error::{Error, Result, unknown};
-use crate::function::syntax::Needed;
 use crate::job::{Job, Stage};
 
 /// Something that gives rows, by its position in the job.
@@ -13,7 +12,6 @@ pub(crate) enum Source {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Graph {
-    inputs: usize,
     /// What each stage reads. Only earlier stages are among them.
     pub sources: Vec<Vec<Source>>,
 }
@@ -44,7 +42,7 @@ impl Graph {
             sources_of(stage, index, inputs, &names)
                 .map_err(|error| error.during(job.stage_label(index)).at(format!("stage.{index}")))
         });
-        let graph = Self { inputs, sources: sources.collect::<Result<_>>()? };
+        let graph = Self { sources: sources.collect::<Result<_>>()? };
         graph.check_all_are_read(job)?;
         Ok(graph)
     }
@@ -81,29 +79,27 @@ impl Graph {
                 .map(move |(position, _)| (stage, position))
         })
     }
-
-    /// The columns that each input must give, and those that each stage needs at each of its points.
-    pub(super) fn needs(&self, job: &Job) -> (Vec<Needed>, Vec<StageNeeds>) {
-        let mut stages = vec![StageNeeds::all(); job.stages.len()];
-        let from = |source: Source, stages: &[StageNeeds]| match source == self.last() {
-            true => Needed::All,
-            false => self.readers(source).fold(Needed::nothing(), |needed, (stage, _)| needed.or(&stages[stage].read)),
-        };
-        for (index, stage) in job.stages.iter().enumerate().rev() {
-            stages[index] = StageNeeds::of(stage, from(Source::Stage(index), &stages));
-        }
-        ((0..self.inputs).map(|index| from(Source::Input(index), &stages)).collect(), stages)
-    }
 }
 
 fn sources_of(stage: &Stage, index: usize, inputs: usize, names: &[(&str, Source)]) -> Result<Vec<Source>> {
     let (key, listed) = match (stage.from.as_slice(), &stage.union[..]) {
+        (from @ [_, _], []) if stage.reduce.join.is_some() => ("from", from),
+        _ if stage.reduce.join.is_some() => {
+            return Err(
+                Error::refused("a join needs its two sides, as in from = [\"left\", \"right\"]").at("reduce.join")
+            );
+        }
         ([], []) if index > 0 => return Ok(vec![Source::Stage(index - 1)]),
         ([], []) if inputs == 1 => return Ok(vec![Source::Input(0)]),
         ([], []) => return Err(Error::refused("the job has several inputs; say which to read with `from` or `union`")),
         ([], union) => ("union", union),
         (from @ [_], []) => ("from", from),
-        (_, []) => return Err(Error::refused("`from` takes one name; to read several as one, use `union`").at("from")),
+        (_, []) => {
+            return Err(Error::refused(
+                "`from` takes one name, or two with `reduce.join`; to read several as one, use `union`",
+            )
+            .at("from"));
+        }
         _ => return Err(Error::refused("a stage has either `from` or `union`; remove one").at("union")),
     };
     let find = |(position, name): (usize, &String)| {
@@ -117,32 +113,4 @@ fn sources_of(stage: &Stage, index: usize, inputs: usize, names: &[(&str, Source
         found.map_err(|error| error.at(format!("{key}.{position}")))
     };
     listed.iter().enumerate().map(find).collect()
-}
-
-/// The columns that a stage needs at each point.
-#[derive(Debug, Clone)]
-pub(super) struct StageNeeds {
-    /// From its sources.
-    pub read: Needed,
-    /// After `map.where`.
-    pub filtered: Needed,
-    /// After the whole map.
-    pub mapped: Needed,
-}
-
-impl StageNeeds {
-    pub(super) fn all() -> Self {
-        Self { read: Needed::All, filtered: Needed::All, mapped: Needed::All }
-    }
-
-    fn of(stage: &Stage, result: Needed) -> Self {
-        let reduced = stage.reduce.aggregate.as_ref().map_or(result, |aggregates| Needed::nothing().and(aggregates));
-        let mapped = reduced.and(stage.key.iter().flatten()).and(&stage.order);
-        let filtered = match &stage.map.select {
-            Some(select) if select.iter().any(|item| item.trim() == "*") => mapped.clone().and(select),
-            Some(select) => Needed::nothing().and(select),
-            None => mapped.clone(),
-        };
-        Self { read: filtered.clone().and(&stage.map.condition), filtered, mapped }
-    }
 }

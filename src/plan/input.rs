@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::api::Components;
 use crate::error::{Error, Lesson, Result};
 use crate::format::{self, Description, InputFormat, Reading, listing};
 use crate::function::sql;
@@ -34,15 +35,20 @@ pub(crate) async fn list(input: &Input, store: &Store) -> Result<Vec<FileInfo>> 
     listing::list(store, &paths).await
 }
 
-pub(crate) fn describe(input: &Input, files: Vec<FileInfo>, lessons: &[Lesson], io: &Reading) -> Result<Described> {
-    let format = input.format.map_or_else(|| format::detect(&files), Ok)?;
-    let reader = reader(input, format)?;
+pub(crate) fn describe(
+    input: &Input,
+    components: &Components,
+    files: Vec<FileInfo>,
+    lessons: &[Lesson],
+    io: &Reading,
+) -> Result<Described> {
+    let format = input.format.clone().map_or_else(|| format::detect(&files), Ok)?;
+    let reader = reader(input, &format, components)?;
     Ok(Described { format, description: reader.describe(&files, lessons, io)?, reader, files })
 }
 
-pub(super) fn reader(input: &Input, format: Format) -> Result<Arc<dyn InputFormat>> {
-    let declare = |(name, sql_type): (&String, &String)| {
-        Ok((name.clone(), sql::data_type(sql_type).map_err(|error| error.at(format!("columns.{name}")))?))
-    };
-    format::open(format, input, input.columns.iter().map(declare).collect::<Result<_>>()?)
+pub(super) fn reader(input: &Input, format: &Format, components: &Components) -> Result<Arc<dyn InputFormat>> {
+    format::open(format, input, sql::declared_columns(&input.columns)?, |name| {
+        components.input_formats.get("input format", name)
+    })
 }

@@ -34,8 +34,8 @@ pub(crate) fn partition_sizes<'a>(partitions: u32, spills: impl Iterator<Item = 
 }
 
 /// The reduce tasks for a shuffle of `bytes`: enough to bound their size, and to keep every slot busy to the end.
-pub(crate) fn task_count(shuffle: &Shuffle, bytes: u64, settings: &Settings) -> u64 {
-    let largest = match shuffle.has_independent_partitions() {
+pub(crate) fn task_count(has_independent_partitions: bool, bytes: u64, settings: &Settings) -> u64 {
+    let largest = match has_independent_partitions {
         true => TASK_BYTES,
         false => TASK_BYTES.min(settings.memory.reduce_buffer() as u64 / 2),
     };
@@ -48,7 +48,7 @@ pub(crate) fn assign(shuffle: &Shuffle, plan: &ShufflePlan, sizes: &[u64], setti
         let each = plan.partitions / reducers;
         return (0..reducers).map(|task| task * each..(task + 1) * each).collect();
     }
-    cut_evenly(sizes, task_count(shuffle, sizes.iter().sum(), settings))
+    cut_evenly(sizes, task_count(shuffle.has_independent_partitions(), sizes.iter().sum(), settings))
 }
 
 fn cut_evenly(sizes: &[u64], tasks: u64) -> Vec<Range<u32>> {

@@ -6,12 +6,13 @@ use arrow::compute::concat_batches;
 use super::Blueprint;
 use super::dataflow::Shuffle;
 use super::graph::Source;
-use crate::api::{Context, Function, Operator, push_through};
 use crate::columns::gather::take_rows;
 use crate::columns::rows_per_batch;
+use crate::context::Context;
 use crate::error::{Error, Result, catch_panic};
 use crate::format::{Reading, Split};
 use crate::memory::MIB;
+use crate::operator::{Function, Operator, push_through};
 use crate::shuffle::partition::RangePartitioner;
 use crate::store::Store;
 
@@ -21,13 +22,19 @@ const SMALL_INPUT: u64 = 8 * MIB as u64;
 const SITES: u64 = 32;
 const READERS: usize = 4;
 
-/// The boundaries for the range partitions of `stage`. A poor sample makes them uneven, but never wrong.
-pub(super) fn boundaries(blueprint: &Blueprint, stage: usize, partitions: u32, store: &Store) -> Result<RecordBatch> {
-    let Some((shuffle, (input, functions))) =
-        blueprint.flow.stages[stage].shuffle.as_ref().zip(route_from_input(blueprint, stage))
+/// The boundaries for the range partitions of `stage`, if its rows can be sampled.
+/// A poor sample makes them uneven, but never wrong.
+pub(super) fn boundaries(
+    blueprint: &Blueprint,
+    stage: usize,
+    shuffle: &Shuffle,
+    partitions: u32,
+    store: &Store,
+) -> Result<Option<RecordBatch>> {
+    let Some((input, functions)) =
+        route_from_input(blueprint, stage).filter(|(_, route)| route.iter().all(|step| step.is_pure()))
     else {
-        return Err(Error::refused("range partitioning needs a stage that reads one input")
-            .at(format!("stage.{stage}.partition")));
+        return Ok(None);
     };
     let sites = if partitions > 1 { sites(blueprint, input) } else { Vec::new() };
     let keys_per_site = (KEYS_PER_PARTITION * partitions as usize).max(4096).div_ceil(sites.len().max(1));
@@ -43,8 +50,8 @@ pub(super) fn boundaries(blueprint: &Blueprint, stage: usize, partitions: u32, s
             .map(|reader| reader.join().unwrap_or_else(|_| Err(Error::interrupted())))
             .collect::<Result<Vec<_>>>()
     })?;
-    let sample = concat_batches(&sampler.key_schema()?, samples.iter().flatten())?;
-    RangePartitioner::boundaries(&shuffle.key, &sample, partitions)
+    let sample = concat_batches(&shuffle.key_schema()?, samples.iter().flatten())?;
+    RangePartitioner::boundaries(&shuffle.key, &sample, partitions).map(Some)
 }
 
 type Functions = Vec<std::sync::Arc<dyn Function>>;
@@ -91,23 +98,15 @@ struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    fn key_positions(&self) -> Vec<usize> {
-        self.shuffle.key.0.iter().map(|column| column.index).collect()
-    }
-
-    fn key_schema(&self) -> Result<arrow::datatypes::SchemaRef> {
-        Ok(self.shuffle.schema.project(&self.key_positions())?.into())
-    }
-
     /// Keys from the start of `site`. Errors in the data are left for the tasks to report.
     fn keys_at(&self, site: &Split) -> Result<RecordBatch> {
-        let (schema, positions, context) = (self.key_schema()?, self.key_positions(), Context::default());
-        let functions = self.functions.iter().chain(&self.shuffle.combiner);
+        let (schema, positions, context) = (self.shuffle.key_schema()?, &self.shuffle.mapped_key, Context::default());
+        let functions = self.functions.iter();
         let mut operators: Vec<Box<dyn Operator>> =
             functions.map(|function| function.clone().start(&context)).collect::<Result<_>>()?;
         let mut keys = Vec::new();
         let mut keep = |rows: RecordBatch| {
-            keys.push(thin(&rows.project(&positions)?, self.keys_per_site, &schema)?);
+            keys.push(thin(&rows.project(positions)?, self.keys_per_site, &schema)?);
             Ok(())
         };
         let is_small = self.blueprint.plan.inputs[self.input].decoded_bytes <= SMALL_INPUT;
@@ -117,7 +116,7 @@ impl Sampler<'_> {
             self.blueprint.formats[self.input].read(site, &self.blueprint.flow.inputs[self.input], &io, &mut |rows| {
                 rows_read += rows.num_rows();
                 push_through(&mut operators, rows, &mut keep)?;
-                operators.last_mut().map_or(Ok(()), |last| last.flush(&mut keep))?;
+
                 if is_small || rows_read < self.keys_per_site {
                     Ok(())
                 } else {

@@ -5,18 +5,20 @@ use std::collections::{HashMap, HashSet};
 use chrono::Utc;
 use futures::{StreamExt, TryStreamExt};
 
+use super::Worker;
 use super::destination::{SUCCESS, is_part, list_output};
 use super::ledger::Ledger;
 use super::monitor::Monitor;
 use super::records::{Closed, Decision, Outcome, OutputFile, Report, State, Verdict};
-use crate::error::{Error, Result};
+use crate::api::Published;
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::Durability;
 use crate::task::part::{OpenUpload, Part};
 
 const REQUESTS_AT_ONCE: usize = 16;
 
 /// Publishes or abandons the run, closes it, and removes its work files.
-pub(super) async fn conclude(ledger: &Ledger, outcome: &Outcome, monitor: &Monitor) -> Result<Report> {
+pub(super) async fn conclude(ledger: &Ledger, outcome: &Outcome, worker: &Worker) -> Result<Report> {
     let run = &ledger.run;
     if run.header().await?.is_none_or(|header| header.nonce != ledger.header.nonce) {
         return Err(Error::failed(
@@ -24,22 +26,20 @@ pub(super) async fn conclude(ledger: &Ledger, outcome: &Outcome, monitor: &Monit
         ));
     }
     let is_closed = run.read::<Closed>().await?.is_some();
-    let verdict = match &outcome.decision {
-        Decision::Abort { cause, .. } => Verdict::Void { cause: cause.clone() },
-        Decision::Commit { publish, remove } => {
-            let verdict = match run.read::<Verdict>().await? {
-                Some(verdict) => verdict,
-                None => run.decide(publish_parts(ledger, publish, remove).await?).await?,
-            };
-            if !is_closed {
-                settle_output(ledger, &verdict, publish, remove).await?;
-            }
-            verdict
+    let (verdict, publish, remove) = match (&outcome.decision, run.read::<Verdict>().await?) {
+        (Decision::Abort { cause, .. }, _) => (Verdict::Void { cause: cause.clone() }, &[][..], &[][..]),
+        (Decision::Commit { publish, remove }, Some(verdict)) => (verdict, &publish[..], &remove[..]),
+        (Decision::Commit { publish, remove }, None) => {
+            (run.decide(publish_parts(ledger, publish, remove).await?).await?, &publish[..], &remove[..])
         }
     };
-    let report = run.decide(report(ledger, outcome, verdict)).await?;
+    if !is_closed {
+        tell_committer(ledger, worker, publish, verdict == Verdict::Ok).await?;
+        settle_output(ledger, &verdict, publish, remove).await?;
+    }
+    let report = run.decide(report(ledger, outcome, verdict, publish)).await?;
     run.decide(Closed { closed: Utc::now() }).await?;
-    sweep(ledger, monitor).await;
+    sweep(ledger, &worker.monitor).await;
     Ok(report)
 }
 
@@ -70,6 +70,23 @@ async fn publish_parts(ledger: &Ledger, publish: &[Part], remove: &[String]) -> 
     })
 }
 
+/// Lets a Rust output format do its own part of the commit or the abort.
+async fn tell_committer(ledger: &Ledger, worker: &Worker, publish: &[Part], is_committed: bool) -> Result<()> {
+    let Some(name) = &ledger.header.committer else { return Ok(()) };
+    let format = worker.request.components.output_formats.get("output format", name);
+    let files = publish.iter().filter(|_| is_committed).map(|part| part.name.clone()).collect();
+    let published = Published { output: ledger.header.output.to_string(), run_id: ledger.header.nonce.clone(), files };
+    match ledger.store().blocking(move || format?.conclude(&published, is_committed)).await {
+        // The run is decided, so all that is left is to try again.
+        Err(error) if is_committed => {
+            return Err(Error::new(ErrorKind::Denied, format!("the output format `{name}` could not commit: {error}")));
+        }
+        Err(error) => worker.monitor.notify(format!("the output format `{name}` could not abort: {error}")),
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
 /// Leaves one whole output: the new one or, after a void verdict, whatever was there.
 async fn settle_output(ledger: &Ledger, verdict: &Verdict, publish: &[Part], remove: &[String]) -> Result<()> {
     let (store, output) = (ledger.store(), &ledger.header.output);
@@ -85,11 +102,10 @@ async fn settle_output(ledger: &Ledger, verdict: &Verdict, publish: &[Part], rem
     if is_whole { store.put(&output.join(SUCCESS), Default::default(), Durability::Synced).await } else { Ok(()) }
 }
 
-fn report(ledger: &Ledger, outcome: &Outcome, verdict: Verdict) -> Report {
-    let (state, files, error) = match (verdict, &outcome.decision) {
-        (Verdict::Void { cause }, _) => (State::Failed, &[][..], Some(cause)),
-        (Verdict::Ok, Decision::Commit { publish, .. }) => (State::Succeeded, &publish[..], None),
-        (Verdict::Ok, Decision::Abort { cause, .. }) => (State::Failed, &[][..], Some(cause.clone())),
+fn report(ledger: &Ledger, outcome: &Outcome, verdict: Verdict, publish: &[Part]) -> Report {
+    let (state, files, error) = match verdict {
+        Verdict::Ok => (State::Succeeded, publish, None),
+        Verdict::Void { cause } => (State::Failed, &[][..], Some(cause)),
     };
     Report {
         state,

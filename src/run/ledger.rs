@@ -1,9 +1,10 @@
 //! Where each of a run's records and work files is.
 //!
 //! ```text
-//! run-000001/plan.json, outcome, verdict, closed, report.json    kept
+//! run-000001/plan.json, outcome, verdict, closed, report.json, logs/    kept
 //! run-000001/<nonce>/<phase>/<task>.done, <task>.failed-<k>, sealed
 //! run-000001/<nonce>/shuffle/<attempt>/spill-<n>.arrows
+//! run-000001/<nonce>/files/<name>
 //! run-000001/<nonce>/staged/<attempt>
 //! run-000001/<nonce>/workers/<id>
 //! run-000001/<nonce>-uploads/<attempt>
@@ -129,13 +130,21 @@ impl Ledger {
         })
     }
 
+    pub(super) fn files(&self) -> Location {
+        self.scratch().join("files")
+    }
+
+    pub(super) fn log(&self, phase: Source, task: usize, attempt: &str) -> Location {
+        self.run.folder.join("logs").join(format!("{}-{task:05}-{attempt}.log", self.phase(phase).name()))
+    }
+
     pub(super) fn spill_folder(&self, attempt: &str) -> Location {
         self.scratch().join("shuffle").join(attempt)
     }
 
-    pub(super) fn part_place(&self, number: usize, attempt: &str, is_required: bool) -> PartPlace {
+    pub(super) fn part_place(&self, number: usize, extension: &str, attempt: &str, is_required: bool) -> PartPlace {
         PartPlace {
-            target: self.header.output.join(format!("part-{number:05}-{}.parquet", self.header.nonce)),
+            target: self.header.output.join(format!("part-{number:05}-{}.{extension}", self.header.nonce)),
             waiting_place: self.header.staging.join("staged").join(attempt),
             upload_record: self.uploads().join(attempt),
             is_required,

@@ -11,6 +11,7 @@ pub(crate) mod monitor;
 mod phase;
 pub(crate) mod records;
 mod schedule;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -27,13 +28,15 @@ use self::liveness::Pulse;
 use self::monitor::Monitor;
 use self::records::{Closed, Decision, Header, Outcome, PlanRecord, Report, State};
 use self::work::Work;
+use crate::api::Components;
 use crate::counters::Counters;
 use crate::error::{Error, Lesson, Result};
-use crate::job::Job;
+use crate::job::{Job, OutputFormat};
 use crate::plan::graph::Graph;
+use crate::plan::shipping::{self, Shipment};
 use crate::plan::{Blueprint, Evidence, input};
 use crate::settings::Settings;
-use crate::store::{FileInfo, Store};
+use crate::store::{Durability, FileInfo, Store};
 use crate::task::{Attempt, Produce};
 
 const ENGINE: &str = env!("CARGO_PKG_VERSION");
@@ -47,6 +50,7 @@ pub(crate) trait Executor: Send {
 /// A job, and what to do with its result.
 pub(crate) struct Request {
     pub job: Arc<Job>,
+    pub components: Arc<Components>,
     pub destination: Destination,
     pub overwrite: bool,
 }
@@ -84,7 +88,7 @@ impl Worker {
             self.monitor.begin_run(ledger.run.number);
             let work = Work { worker: self, ledger: &ledger, blueprint: Arc::new(blueprint) };
             let outcome = pulse.beat_during(work.decide()).await?;
-            let report = commit::conclude(&ledger, &outcome, &self.monitor).await?;
+            let report = commit::conclude(&ledger, &outcome, self).await?;
             match outcome.decision {
                 Decision::Abort { cause, lesson: Some(lesson) } if lessons.len() < MOST_RESTARTS => {
                     self.monitor.notify(format!("starting again: {cause}"));
@@ -96,7 +100,7 @@ impl Worker {
     }
 
     async fn enter(&self, lessons: &[Lesson]) -> Result<Entry> {
-        let Request { job, destination, overwrite } = &self.request;
+        let Request { job, destination, overwrite, .. } = &self.request;
         Graph::of(job)?;
         let staging_root = destination.staging_root()?;
         let mut latest = RunFolder::latest(&self.store, &destination.work).await?;
@@ -109,15 +113,15 @@ impl Worker {
             if ledger.run.read::<Closed>().await?.is_some() {
                 commit::sweep(ledger, &self.monitor).await;
             } else {
-                published =
-                    Some((ledger.header.fingerprint.clone(), commit::conclude(ledger, &outcome, &self.monitor).await?));
+                published = Some((ledger.header.fingerprint.clone(), commit::conclude(ledger, &outcome, self).await?));
             }
             latest = None;
         }
 
         let listing = input::list_all(job, &self.store).await?;
         destination.check_apart_from(&listing)?;
-        let fingerprint = fingerprint(&self.request, &listing)?;
+        let shipment = shipping::gather(job, &self.store).await?;
+        let fingerprint = fingerprint(&self.request, &listing, &shipment)?;
         if let Some((_, report)) =
             published.filter(|(theirs, report)| *theirs == fingerprint && report.state == State::Succeeded)
         {
@@ -136,16 +140,23 @@ impl Worker {
             output: destination.output.clone(),
             staging: RunFolder::new(&self.store, &staging_root, number).scratch(&nonce),
             replaces: replaces?,
+            files: shipment.files.keys().cloned().collect(),
+            committer: if let OutputFormat::Rust(name) = &job.output.format { Some(name.clone()) } else { None },
             nonce,
         };
         let evidence = Evidence { listing, lessons: lessons.to_vec(), now: header.started };
-        self.start(Ledger { run, header }, evidence).await
+        self.start(Ledger { run, header }, evidence, shipment).await
     }
 
-    async fn start(&self, ledger: Ledger, evidence: Evidence) -> Result<Entry> {
+    async fn start(&self, ledger: Ledger, evidence: Evidence, shipment: Shipment) -> Result<Entry> {
+        let components = self.request.components.clone();
         let (job, settings, store, lessons) =
             (self.request.job.clone(), self.settings.clone(), self.store.clone(), evidence.lessons.clone());
-        let blueprint = self.store.blocking(move || Blueprint::draw(job, evidence, &settings, &store)).await?;
+        let blueprint =
+            self.store.blocking(move || Blueprint::draw(job, &components, evidence, &settings, &store)).await?;
+        for (name, content) in shipment.files {
+            self.store.put(&ledger.files().join(name), content.into(), Durability::Synced).await?;
+        }
         // The heartbeat comes first, so that no one finds the plan without a worker.
         let pulse = Pulse::start(&ledger).await?;
         let record = PlanRecord {
@@ -176,7 +187,8 @@ impl Worker {
                 ledger.run.number,
                 started.format("%F %T UTC")
             ));
-            let blueprint = Blueprint::adopt(self.request.job.clone(), record.plan, *started)?;
+            let blueprint =
+                Blueprint::adopt(self.request.job.clone(), &self.request.components, record.plan, *started)?;
             let pulse = Pulse::start(&ledger).await?;
             return Ok(Entry::Open(Box::new((ledger, blueprint, pulse))));
         }
@@ -197,7 +209,16 @@ impl Worker {
 }
 
 /// Equal only for runs whose finished tasks can stand for each other's.
-fn fingerprint(request: &Request, listing: &[Vec<FileInfo>]) -> Result<String> {
-    let all = serde_json::to_vec(&(ENGINE, &request.job, &request.destination.output, listing))?;
+fn fingerprint(request: &Request, listing: &[Vec<FileInfo>], shipment: &Shipment) -> Result<String> {
+    let executable =
+        (!request.components.is_empty()).then(|| shipping::hash_file(&std::env::current_exe()?)).transpose()?;
+    let all = serde_json::to_vec(&(
+        ENGINE,
+        executable,
+        &request.job,
+        &shipment.hashes,
+        &request.destination.output,
+        listing,
+    ))?;
     Ok(format!("{:032x}", XxHash3_128::oneshot(&all)))
 }

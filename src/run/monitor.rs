@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::records::Failure;
-use crate::api::Context;
+use crate::context::Context;
 use crate::counters::Counters;
 
 #[derive(Clone, Default)]

@@ -1,5 +1,8 @@
 //! Gets every task of one phase done, taking up whatever earlier workers finished.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use chrono::Utc;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
@@ -9,10 +12,11 @@ use super::ledger::random_token;
 use super::records::{Done, Failure};
 use super::schedule::{Reaction, Schedule, Standing};
 use super::work::Work;
-use crate::api::Context;
+use crate::context::{Context, ShippedFiles, Surroundings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::graph::Source;
 use crate::store::{Durability, Location};
+use crate::task::join::Broadcast;
 use crate::task::{Attempt, Produce, Task};
 
 const RECORDS_AT_ONCE: usize = 32;
@@ -21,6 +25,7 @@ pub(super) struct Phase<'a> {
     pub work: &'a Work<'a>,
     pub source: Source,
     pub tasks: Vec<Task>,
+    pub broadcasts: Arc<BTreeMap<usize, Broadcast>>,
     /// Whether each task writes a part even with no rows, and not just the first.
     pub requires_all_parts: bool,
     /// The number in the name of the first task's part.
@@ -110,16 +115,29 @@ impl Phase<'_> {
 
     fn attempt(&self, task: usize) -> LocalBoxFuture<'_, Event> {
         let Work { worker, ledger, blueprint } = self.work;
-        let (token, context, started) = (random_token(), Context::default(), Utc::now());
+        let files = Some(ShippedFiles {
+            store: worker.store.clone(),
+            folder: ledger.files(),
+            names: ledger.header.files[..].into(),
+        });
+        let context = Context::new(Surroundings { properties: Arc::new(blueprint.job.properties.clone()), files });
+        let (token, started) = (random_token(), Utc::now());
         worker.monitor.update_phase(|phase| drop(phase.running.insert(task, context.clone())));
         let produce = worker.executor.run(Attempt {
             task: self.tasks[task].clone(),
             blueprint: blueprint.clone(),
+            broadcasts: self.broadcasts.clone(),
             settings: worker.settings.clone(),
             store: worker.store.clone(),
             context,
             spill_folder: ledger.spill_folder(&token),
-            part: ledger.part_place(self.first_part + task, &token, task == 0 || self.requires_all_parts),
+            log: ledger.log(self.source, task, &token),
+            part: ledger.part_place(
+                self.first_part + task,
+                blueprint.output.extension(),
+                &token,
+                task == 0 || self.requires_all_parts,
+            ),
         });
         async move {
             let done =

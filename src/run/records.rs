@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::columns::packed::Packed;
 use crate::counters::Counters;
 use crate::error::Lesson;
 use crate::plan::Plan;
@@ -22,7 +23,7 @@ pub(crate) struct Header {
     pub engine: String,
     /// Random. It is in the name of every work file and part, so no two runs can share one.
     pub nonce: String,
-    /// A hash of the job, the engine, the output's address and the listing of the inputs.
+    /// A hash of the job and its code, the engine, the output's address and the listing of the inputs.
     pub fingerprint: String,
     pub started: DateTime<Utc>,
     pub output: Location,
@@ -30,6 +31,10 @@ pub(crate) struct Header {
     pub staging: Location,
     /// The files of an earlier output that a commit removes.
     pub replaces: Vec<String>,
+    /// The names of the files that are shipped to programs.
+    pub files: Vec<String>,
+    /// The Rust output format that must be told of the commit.
+    pub committer: Option<String>,
 }
 
 /// `plan.json`, written by whoever starts a run.
@@ -69,8 +74,16 @@ pub struct Failure {
 pub(crate) struct Sealed {
     /// What the tasks made, in their order.
     pub produce: Produce,
-    /// The partitions of each task in the next phase, if that reads a shuffle.
-    pub next_tasks: Vec<Range<u32>>,
+    pub next: Shares,
+}
+
+/// How a shuffle is shared among the tasks of the phase that reads it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Shares {
+    /// The partitions of each task.
+    pub partitions: Vec<Range<u32>>,
+    /// For ranges that could not be sampled: the first key of each partition after the first.
+    pub boundaries: Option<Packed>,
 }
 
 /// `outcome`, written by whoever commits or aborts first.

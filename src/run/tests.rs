@@ -51,7 +51,12 @@ impl Fixture {
         let job: Job = toml::from_str(&job).unwrap();
         let (memory, slots) = Share::divide(1 << 30, 1).unwrap();
         Worker {
-            request: Request { destination: Destination::of(&job, None).unwrap(), job: Arc::new(job), overwrite: true },
+            request: Request {
+                destination: Destination::of(&job, None).unwrap(),
+                job: Arc::new(job),
+                components: Arc::default(),
+                overwrite: true,
+            },
             settings: Settings { slots, memory, split_size: Some(2), tuning: Tuning::default() },
             store: self.scratch.store.clone(),
             monitor: Monitor::default(),

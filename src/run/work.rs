@@ -1,6 +1,5 @@
 //! Takes a run through its phases, to the decision to commit or abort it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -9,14 +8,14 @@ use super::Worker;
 use super::ledger::Ledger;
 use super::monitor::PhaseStatus;
 use super::phase::Phase;
-use super::records::{Decision, Outcome, Sealed};
-use crate::error::{ErrorKind, Result};
+use super::records::{Decision, Outcome, Sealed, Shares};
+use super::tasks::Progress;
+use crate::error::{ErrorKind, Result, catch_panic};
+use crate::plan::Blueprint;
 use crate::plan::graph::Source;
-use crate::plan::{Blueprint, reducers};
-use crate::shuffle::spill::Spill;
 use crate::store::Durability;
+use crate::task::Produce;
 use crate::task::part::Part;
-use crate::task::{Produce, Task};
 
 /// A worker at work on one run.
 pub(super) struct Work<'a> {
@@ -68,9 +67,11 @@ impl Work<'_> {
     async fn run_phases(&self) -> Result<Vec<Part>> {
         let (store, monitor) = (self.ledger.store(), &self.worker.monitor);
         let phases = self.blueprint.phases();
-        let (mut made, mut partitions, mut first_part) = (Produce::default(), Vec::new(), 0);
+        let (mut made, mut shares, mut first_part) = (Produce::default(), Shares::default(), 0);
         for (index, &source) in phases.iter().enumerate() {
-            let tasks = self.tasks(source, partitions, &made);
+            let before =
+                Progress { blueprint: &self.blueprint, finished: &phases[..index], feeds: made.feeds.iter().collect() };
+            let tasks = catch_panic(|| before.tasks(source, shares))?;
             let (label, count) = (self.blueprint.phase_label(source), tasks.len());
             let is_map = matches!(source, Source::Input(_));
             monitor.status().phases.push(PhaseStatus {
@@ -88,46 +89,27 @@ impl Work<'_> {
                 sealed
             } else {
                 let requires_all_parts = self.has_fixed_reducers(source);
-                let produce = Phase { work: self, source, tasks, requires_all_parts, first_part }.run().await?;
-                let next_tasks =
-                    phases.get(index + 1).map_or(Vec::new(), |next| self.share_out(*next, [&made, &produce]));
-                store.create_record(&place, Sealed { produce, next_tasks }, Durability::Cached).await?
+                let broadcasts = Arc::new(before.broadcasts());
+                let produce =
+                    Phase { work: self, source, tasks, broadcasts, requires_all_parts, first_part }.run().await?;
+                let after = Progress {
+                    finished: &phases[..=index],
+                    feeds: made.feeds.iter().chain(&produce.feeds).collect(),
+                    ..before
+                };
+                // The user's comparator may run in here.
+                let next = phases
+                    .get(index + 1)
+                    .map(|next| catch_panic(|| after.share_out(*next, &self.worker.settings)))
+                    .transpose()?;
+                store
+                    .create_record(&place, Sealed { next: next.unwrap_or_default(), produce }, Durability::Cached)
+                    .await?
             };
             first_part += if sealed.produce.parts.is_empty() { 0 } else { count };
             made.append(sealed.produce);
-            partitions = sealed.next_tasks;
+            shares = sealed.next;
         }
         Ok(made.parts)
     }
-
-    fn tasks(&self, phase: Source, partitions: Vec<Range<u32>>, made: &Produce) -> Vec<Task> {
-        match phase {
-            Source::Input(input) => self.blueprint.plan.inputs[input]
-                .tasks
-                .iter()
-                .map(|splits| Task::Map { input, splits: splits.clone() })
-                .collect(),
-            Source::Stage(stage) => {
-                let spills: Arc<Vec<Spill>> = Arc::new(spills_for(stage, made).cloned().collect());
-                partitions
-                    .into_iter()
-                    .map(|partitions| Task::Reduce { stage, partitions, spills: spills.clone() })
-                    .collect()
-            }
-        }
-    }
-
-    /// The partitions of each task of `phase`, from the sizes that were measured.
-    fn share_out(&self, phase: Source, made: [&Produce; 2]) -> Vec<Range<u32>> {
-        let Source::Stage(stage) = phase else { return Vec::new() };
-        let plan = &self.blueprint.plan.shuffles[&stage];
-        let sizes =
-            reducers::partition_sizes(plan.partitions, made.into_iter().flat_map(|made| spills_for(stage, made)));
-        let shuffle = self.blueprint.flow.stages[stage].shuffle.as_ref();
-        shuffle.map_or(Vec::new(), |shuffle| reducers::assign(shuffle, plan, &sizes, &self.worker.settings))
-    }
-}
-
-fn spills_for(stage: usize, made: &Produce) -> impl Iterator<Item = &Spill> {
-    made.feeds.iter().filter(move |feed| feed.stage == stage).flat_map(|feed| &feed.spills)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -27,25 +28,25 @@ pub(crate) struct FetchLimits {
 }
 
 /// Adjacent blocks that one request fetches.
-struct Piece<'a> {
-    object: &'a Location,
-    blocks: &'a [Block],
+struct Piece {
+    object: Rc<Location>,
+    blocks: Vec<Block>,
     /// The first unit that may have blocks in it.
     first_unit: usize,
 }
 
 /// Gives the blocks of each unit, a run of partitions, in turn. Within a unit they come in the order of
 /// the spills, which is the order of the input.
-pub(crate) struct Fetcher<'a> {
+pub(crate) struct Fetcher {
     units: Vec<Range<u32>>,
-    pieces: VecDeque<Piece<'a>>,
+    pieces: VecDeque<Piece>,
     prefetch: Prefetch,
-    arrived: Vec<VecDeque<(&'a Location, Block, Bytes)>>,
+    arrived: Vec<VecDeque<(Rc<Location>, Block, Bytes)>>,
 }
 
-impl<'a> Fetcher<'a> {
+impl Fetcher {
     /// `units` must be adjacent and rising.
-    pub(crate) fn new(store: &Store, spills: &'a [Spill], units: Vec<Range<u32>>, limits: FetchLimits) -> Self {
+    pub(crate) fn new(store: &Store, spills: &[Spill], units: Vec<Range<u32>>, limits: FetchLimits) -> Self {
         // Half of the memory holds the window being read, and half the requests for the next.
         // On disk a request costs little, and bytes that are read late are still in cache when they are used.
         let is_local = spills.first().is_some_and(|spill| spill.object.is_local());
@@ -61,15 +62,15 @@ impl<'a> Fetcher<'a> {
                 let blocks = blocks_in(spill, &partitions);
                 let requests = runs_within(blocks.iter().map(|block| block.length), request_bytes);
                 pieces.extend(requests.into_iter().map(|run| Piece {
-                    object: &spill.object,
-                    blocks: &blocks[run],
+                    object: Rc::new(spill.object.clone()),
+                    blocks: blocks[run].to_vec(),
                     first_unit: window.start,
                 }));
             }
         }
         let fetches = pieces.iter().map(|Piece { object, blocks, .. }| {
             let (first, last) = (blocks[0], blocks[blocks.len() - 1]);
-            Fetch { location: (*object).clone(), range: first.offset..last.offset + last.length, etag: None }
+            Fetch { location: Location::clone(object), range: first.offset..last.offset + last.length, etag: None }
         });
         let prefetch = Prefetch::new(store, fetches, limits.bytes / 2, limits.requests);
         Self { arrived: vec![VecDeque::new(); units.len()], units, pieces, prefetch }
@@ -79,7 +80,7 @@ impl<'a> Fetcher<'a> {
     pub(crate) fn next(&mut self, unit: usize) -> Result<Option<(Block, RecordBatch)>> {
         loop {
             if let Some((object, block, bytes)) = self.arrived[unit].pop_front() {
-                return Ok(Some((block, block.decode(object, bytes)?)));
+                return Ok(Some((block, block.decode(&object, bytes)?)));
             }
             let Some(piece) = self.pieces.pop_front_if(|piece| piece.first_unit <= unit) else { return Ok(None) };
             let mut bytes = self
@@ -87,10 +88,10 @@ impl<'a> Fetcher<'a> {
                 .next()
                 .transpose()?
                 .flatten()
-                .ok_or_else(|| lost(piece.object, "is missing or cut short"))?;
+                .ok_or_else(|| lost(&piece.object, "is missing or cut short"))?;
             for block in piece.blocks {
                 let owner = self.units.partition_point(|unit| unit.end <= block.partition);
-                self.arrived[owner].push_back((piece.object, *block, bytes.split_to(block.length as usize)));
+                self.arrived[owner].push_back((piece.object.clone(), block, bytes.split_to(block.length as usize)));
             }
         }
     }

@@ -180,30 +180,3 @@ fn append_value(bytes: &mut Vec<u8>, values: &Values, row: usize) {
     bytes.push(prefix as u8);
     bytes.extend_from_slice(value);
 }
-
-/// Finds where the key changes, in batches that arrive sorted by it.
-#[derive(Default)]
-pub(crate) struct KeyChanges {
-    keys: Keys,
-    previous: Keys,
-}
-
-impl KeyChanges {
-    /// The rows at which a new key starts.
-    pub(crate) fn starts(
-        &mut self,
-        columns: &[ArrayRef],
-        rows: usize,
-    ) -> Result<impl Iterator<Item = usize> + use<'_>> {
-        if !self.keys.words.is_empty() {
-            std::mem::swap(&mut self.keys, &mut self.previous);
-        }
-        self.keys.encode(columns, rows)?;
-        let (keys, previous) = (&self.keys, &self.previous);
-        Ok((0..rows).filter(move |&row| match (row, previous.words.len()) {
-            (0, 0) => true,
-            (0, length) => !keys.equals(0, previous, length - 1),
-            _ => !keys.equals(row, keys, row - 1),
-        }))
-    }
-}

@@ -1,14 +1,16 @@
 //! Moves rows from maps to reduces through the store: keys, partitions, spills, sorting and merging.
 //!
-//! The map side never sorts. It scatters rows into many small partitions, and the reduce side sorts or
+//! The map side does not sort. It scatters rows into many small partitions, and the reduce side sorts or
 //! groups one of those at a time, in the processor's cache.
 
 pub(crate) mod buffer;
+pub(crate) mod changes;
 pub(crate) mod fetch;
 pub(crate) mod key;
 mod narrow;
 pub(crate) mod order;
 pub(crate) mod partition;
+pub(crate) mod ranges;
 pub(crate) mod sorter;
 pub(crate) mod spill;
 pub(crate) mod table;

@@ -5,8 +5,9 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
+use arrow::array::{ArrayRef, RecordBatch, make_comparator};
 use arrow::compute::SortOptions;
 
 pub(crate) use super::values::canonical;
@@ -24,8 +25,28 @@ pub(crate) struct SortColumn {
 }
 
 /// Columns to sort by. NaN is above every number, and 0.0 equals -0.0.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct RowOrder(pub Vec<SortColumn>);
+#[derive(Clone, Default)]
+pub(crate) struct RowOrder {
+    pub columns: Vec<SortColumn>,
+    pub custom: Option<CustomOrder>,
+}
+
+/// Compares row `a` of some columns with row `b` of others.
+pub(crate) type Compare = Box<dyn Fn(usize, usize) -> Ordering>;
+
+/// The user's order of keys.
+pub(crate) trait KeyComparator: Send + Sync {
+    fn prepare(&self, left: &[ArrayRef], right: &[ArrayRef]) -> Result<Compare>;
+}
+
+/// An order of the leading columns that comes before their natural one.
+#[derive(Clone)]
+pub(crate) struct CustomOrder {
+    pub comparator: Arc<dyn KeyComparator>,
+    pub columns: usize,
+    /// Whether the columns' values may break its ties.
+    pub is_refined: bool,
+}
 
 /// One source of digits.
 enum Level {
@@ -68,13 +89,22 @@ impl Level {
 }
 
 impl RowOrder {
-    pub(crate) fn columns(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
-        self.0.iter().map(|column| batch.column(column.index).clone()).collect()
+    pub(crate) fn by(columns: Vec<SortColumn>) -> Self {
+        Self { columns, custom: None }
+    }
+
+    pub(crate) fn positions(&self) -> Vec<usize> {
+        self.columns.iter().map(|column| column.index).collect()
+    }
+
+    pub(crate) fn arrays(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.columns.iter().map(|column| batch.column(column.index).clone()).collect()
     }
 
     /// The same order, for a batch of just its columns.
     pub(crate) fn alone(&self) -> Self {
-        Self(self.0.iter().enumerate().map(|(index, column)| SortColumn { index, ..*column }).collect())
+        let columns = self.columns.iter().enumerate().map(|(index, column)| SortColumn { index, ..*column }).collect();
+        Self { columns, custom: self.custom.clone() }
     }
 
     fn values(column: &SortColumn, batch: &RecordBatch) -> Result<Values> {
@@ -84,7 +114,9 @@ impl RowOrder {
 
     /// A number for each row, such that a smaller number means an earlier row. Equal numbers mean nothing.
     pub(super) fn leading_digits(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
-        let Some(first) = self.0.first() else { return Ok(vec![0; batch.num_rows()]) };
+        let Some(first) = self.columns.first().filter(|_| self.custom.is_none()) else {
+            return Ok(vec![0; batch.num_rows()]);
+        };
         let values = Self::values(first, batch)?;
         let nulls = values.nulls.clone();
         let mut digits = Vec::with_capacity(batch.num_rows());
@@ -102,14 +134,20 @@ impl RowOrder {
         right_order: &Self,
         right: &RecordBatch,
     ) -> Result<impl Fn(usize, usize) -> Ordering + use<>> {
-        let pairs = self.columns(left).into_iter().zip(right_order.columns(right)).zip(&self.0);
+        let (left, right) = (self.arrays(left), right_order.arrays(right));
+        let custom = self
+            .custom
+            .as_ref()
+            .map(|custom| custom.comparator.prepare(&left[..custom.columns], &right[..custom.columns]));
+        let settled = self.custom.as_ref().filter(|custom| !custom.is_refined).map_or(0, |custom| custom.columns);
+        let pairs = left.into_iter().zip(right).zip(&self.columns).skip(settled);
         let compare = |((left, right), column): ((ArrayRef, ArrayRef), &SortColumn)| {
             let common =
                 if left.data_type().is_string() { left.data_type().clone() } else { stored_type(left.data_type()) };
             let (left, right) = (canonical(&cast(&left, &common)?)?, canonical(&cast(&right, &common)?)?);
-            Ok(make_comparator(&left, &right, column.options)?)
+            Ok(make_comparator(&left, &right, column.options)? as Compare)
         };
-        let columns: Vec<DynComparator> = pairs.map(compare).collect::<Result<_>>()?;
+        let columns: Vec<Compare> = custom.into_iter().chain(pairs.map(compare)).collect::<Result<_>>()?;
         Ok(move |left, right| {
             columns.iter().map(|compare| compare(left, right)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })
@@ -117,13 +155,18 @@ impl RowOrder {
 
     /// The row numbers of `batch` in order. Rows that tie keep theirs.
     pub(crate) fn sort(&self, batch: &RecordBatch) -> Result<Vec<u32>> {
+        let mut rows: Vec<u32> = (0..batch.num_rows() as u32).collect();
+        if self.custom.is_some() {
+            let compare = self.comparator(batch, self, batch)?;
+            rows.sort_by(|a, b| compare(*a as usize, *b as usize));
+            return Ok(rows);
+        }
         let mut levels = Vec::new();
-        for column in &self.0 {
+        for column in &self.columns {
             let values = Self::values(column, batch)?;
             levels.extend(values.nulls.clone().map(|nulls| Level::Nulls(nulls, column.options)));
             levels.push(Level::Values(values, column.options));
         }
-        let mut rows: Vec<u32> = (0..batch.num_rows() as u32).collect();
         let row_bits = u32::BITS - (rows.len() as u32).leading_zeros();
         let mut digits = Vec::with_capacity(rows.len());
         let mut ties = vec![Tie { rows: 0..rows.len(), level: 0, skip: 0 }];

@@ -1,52 +1,71 @@
 //! Assigns rows to partitions.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 
 use super::key::Keys;
 use super::order::{RowOrder, partition_point};
 use crate::columns::gather::take_rows;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Gives rows with equal keys the same partition.
 pub(crate) trait Partitioner: Send + Sync {
-    fn partitions(&self) -> u32;
+    /// The partition of each row, below `partitions`.
+    fn assign(&self, batch: &RecordBatch, partitions: u32) -> Result<Vec<u32>>;
+}
 
-    /// The partition of each row.
-    fn assign(&self, batch: &RecordBatch) -> Result<Vec<u32>>;
+pub(crate) struct HashPartitioner(pub RowOrder);
+
+impl Partitioner for HashPartitioner {
+    fn assign(&self, batch: &RecordBatch, partitions: u32) -> Result<Vec<u32>> {
+        hash_partitions(&self.0.arrays(batch), batch.num_rows(), partitions)
+    }
 }
 
 /// Divides the range of the key's hash evenly. Adjacent partitions thus add up to a coarser partitioning,
 /// and the hash's low bits are left for the tables of the reduce side.
-#[derive(Clone)]
-pub(crate) struct HashPartitioner {
-    pub key: RowOrder,
-    pub partitions: u32,
+pub(crate) fn hash_partitions(key: &[ArrayRef], rows: usize, partitions: u32) -> Result<Vec<u32>> {
+    let mut keys = Keys::default();
+    keys.encode(key, rows)?;
+    Ok(keys.hashes().map(|hash| ((u128::from(hash) * u128::from(partitions)) >> 64) as u32).collect())
 }
 
-impl Partitioner for HashPartitioner {
-    fn partitions(&self) -> u32 {
-        self.partitions
-    }
+/// A partition that the user's `chooser` named.
+pub(crate) fn checked_index(index: Option<i64>, partitions: u32, chooser: &str) -> Result<u32> {
+    index.and_then(|index| u32::try_from(index).ok()).filter(|index| *index < partitions).ok_or_else(|| {
+        let (index, last) = (index.map_or("null".to_owned(), |index| index.to_string()), partitions - 1);
+        Error::failed(format!("the partition index {index} from `{chooser}` is out of range; with {partitions} reducers it must be from 0 to {last}"))
+    })
+}
 
-    fn assign(&self, batch: &RecordBatch) -> Result<Vec<u32>> {
-        let mut keys = Keys::default();
-        keys.encode(&self.key.columns(batch), batch.num_rows())?;
-        Ok(keys.hashes().map(|hash| ((u128::from(hash) * u128::from(self.partitions)) >> 64) as u32).collect())
+/// A stable counting sort. Returns where each of `count` labels starts, with the end of the last, and the rows in order.
+pub(crate) fn gather_by(labels: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
+    let mut starts = vec![0u32; count + 1];
+    labels.iter().for_each(|label| starts[*label as usize] += 1);
+    (1..starts.len()).for_each(|label| starts[label] += starts[label - 1]);
+    let mut rows = vec![0; labels.len()];
+    for (row, label) in labels.iter().enumerate().rev() {
+        starts[*label as usize] -= 1;
+        rows[starts[*label as usize] as usize] = row as u32;
     }
+    (starts, rows)
 }
 
 /// A row's partition is the number of boundaries at or below its key.
 pub(crate) struct RangePartitioner {
     key: RowOrder,
-    partitions: u32,
-    /// Sorted keys, fewer than `partitions`.
+    /// Sorted keys, fewer than there are partitions.
     boundaries: RecordBatch,
     leading_digits: Vec<u64>,
 }
 
 impl RangePartitioner {
-    pub(crate) fn new(key: RowOrder, partitions: u32, boundaries: RecordBatch) -> Result<Self> {
-        Ok(Self { leading_digits: key.alone().leading_digits(&boundaries)?, key, partitions, boundaries })
+    pub(crate) fn new(key: RowOrder, boundaries: RecordBatch) -> Result<Self> {
+        Ok(Self { leading_digits: key.alone().leading_digits(&boundaries)?, key, boundaries })
+    }
+
+    /// The same ranges, for a batch that has only the key's columns.
+    pub(super) fn for_keys_alone(&self) -> Self {
+        Self { key: self.key.alone(), boundaries: self.boundaries.clone(), leading_digits: self.leading_digits.clone() }
     }
 
     /// The keys that cut `sample`, a batch of keys alone, into even parts.
@@ -59,11 +78,7 @@ impl RangePartitioner {
 }
 
 impl Partitioner for RangePartitioner {
-    fn partitions(&self) -> u32 {
-        self.partitions
-    }
-
-    fn assign(&self, batch: &RecordBatch) -> Result<Vec<u32>> {
+    fn assign(&self, batch: &RecordBatch, _: u32) -> Result<Vec<u32>> {
         let compare = self.key.comparator(batch, &self.key.alone(), &self.boundaries)?;
         let place = |(row, digit): (usize, u64)| {
             let below = self.leading_digits.partition_point(|boundary| *boundary < digit);

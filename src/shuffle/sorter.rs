@@ -6,7 +6,6 @@ use arrow::compute::concat_batches;
 use super::fetch::{FetchLimits, Fetcher};
 use super::order::{RowOrder, partition_point};
 use super::spill::{Spill, SpillFolder, SpillWriter};
-use crate::api::Emit;
 use crate::columns::gather::take_rows;
 use crate::columns::{BATCH_BYTES, rows_per_batch, stored_bytes};
 use crate::error::Result;
@@ -20,6 +19,9 @@ pub(crate) struct SortLimits {
     pub merge_factor: usize,
     pub fetch: FetchLimits,
 }
+
+/// Batches that are made as they are asked for. None is empty.
+pub(crate) type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
 /// Rows in order, in as many spills as keeps each small.
 type Run = Vec<Spill>;
@@ -45,9 +47,9 @@ impl<'a> Sorter<'a> {
         if self.bytes >= self.limits.bytes { self.spill() } else { Ok(()) }
     }
 
-    pub(crate) fn finish(mut self, emit: Emit) -> Result<()> {
+    pub(crate) fn finish(mut self) -> Result<Batches<'a>> {
         if self.runs.is_empty() {
-            return emit_sorted(self.order, self.batches, emit);
+            return sort_batches(self.order, self.batches);
         }
         self.spill()?;
         // A merge holds a batch of each run, and a copy of them all.
@@ -55,77 +57,91 @@ impl<'a> Sorter<'a> {
         while self.runs.len() > fan_in {
             let merge = |runs: &[Run]| match runs {
                 [only] => Ok(only.clone()),
-                _ => self.write_run(|emit| self.merge(runs, emit)),
+                _ => self.write_run(self.merge(runs)?),
             };
             self.runs = self.runs.chunks(fan_in).map(merge).collect::<Result<_>>()?;
         }
-        self.merge(&self.runs, emit)
+        self.merge(&self.runs)
     }
 
     fn spill(&mut self) -> Result<()> {
-        let batches = std::mem::take(&mut self.batches);
+        let sorted = sort_batches(self.order, std::mem::take(&mut self.batches))?;
         self.bytes = 0;
-        let run = self.write_run(|emit| emit_sorted(self.order, batches, emit))?;
-        self.runs.push(run);
+        self.runs.push(self.write_run(sorted)?);
         Ok(())
     }
 
-    fn write_run(&self, produce: impl FnOnce(Emit) -> Result<()>) -> Result<Run> {
+    fn write_run(&self, sorted: Batches) -> Result<Run> {
         let mut writer = SpillWriter::new(self.folder)?;
-        produce(&mut |batch| {
-            writer.write(0, &batch)?;
-            if writer.open_bytes() as usize >= self.limits.fetch.bytes / 2 { writer.close_spill() } else { Ok(()) }
-        })?;
+        for batch in sorted {
+            writer.write(0, &batch?)?;
+            if writer.open_bytes() as usize >= self.limits.fetch.bytes / 2 {
+                writer.close_spill()?;
+            }
+        }
         writer.take_spills()
     }
 
-    /// Merges a batch at a time. No row that is still unread can come before the least of the batches'
-    /// last rows, so the rows up to that one are sorted together and given.
-    fn merge(&self, runs: &[Run], emit: Emit) -> Result<()> {
+    fn merge(&self, runs: &[Run]) -> Result<Batches<'a>> {
         let limits = FetchLimits { bytes: self.limits.fetch.bytes / runs.len(), requests: 2 };
         let mut heads = Vec::new();
         for run in runs {
             let mut fetcher = Fetcher::new(&self.folder.store, run, std::iter::once(0..1).collect(), limits);
             heads.extend(fetcher.next(0)?.map(|(_, batch)| (batch, fetcher)));
         }
-        let last = |batch: &RecordBatch| batch.num_rows() - 1;
-        while !heads.is_empty() {
-            let mut least = 0;
-            for (index, (batch, _)) in heads.iter().enumerate().skip(1) {
-                let best = &heads[least].0;
-                if self.order.comparator(batch, self.order, best)?(last(batch), last(best)).is_lt() {
-                    least = index;
-                }
-            }
-            let limit = heads[least].0.slice(last(&heads[least].0), 1);
-            let mut ready = Vec::new();
-            for (index, (batch, fetcher)) in heads.iter_mut().enumerate() {
-                // Rows that tie with the limit go in the order of their runs.
-                let compare = self.order.comparator(batch, self.order, &limit)?;
-                let rows = partition_point(batch.num_rows(), |row| compare(row, 0).then(index.cmp(&least)).is_le());
-                ready.push(batch.slice(0, rows));
-                *batch = batch.slice(rows, batch.num_rows() - rows);
-                if batch.num_rows() == 0
-                    && let Some((_, next)) = fetcher.next(0)?
-                {
-                    *batch = next;
-                }
-            }
-            heads.retain(|(batch, _)| batch.num_rows() > 0);
-            emit_sorted(self.order, ready, emit)?;
-            self.folder.context.advance(0)?;
-        }
-        runs.iter().try_for_each(|run| self.folder.discard(run))
+        let (order, folder, spills) = (self.order, self.folder, runs.concat());
+        let steps = std::iter::from_fn(move || {
+            (!heads.is_empty()).then(|| folder.context.advance(0).and_then(|()| merge_step(order, &mut heads)))
+        });
+        let discard = std::iter::once_with(move || folder.discard(&spills).err().map(Err)).flatten();
+        Ok(Box::new(flatten(steps).chain(discard)))
     }
 }
 
-fn emit_sorted(order: &RowOrder, batches: Vec<RecordBatch>, emit: Emit) -> Result<()> {
-    let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(()) };
+/// The batches of each item in turn. An item that is an error gives that.
+pub(crate) fn flatten<'a>(
+    items: impl Iterator<Item = Result<Batches<'a>>>,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    items.flat_map(|item| item.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))))
+}
+
+/// Merges some of the rows in the runs' current batches. No row that is still unread can come before
+/// the least of the batches' last rows, so the rows up to that one are sorted together.
+fn merge_step<'a>(order: &RowOrder, heads: &mut Vec<(RecordBatch, Fetcher)>) -> Result<Batches<'a>> {
+    let last_row = |batch: &RecordBatch| batch.slice(batch.num_rows() - 1, 1);
+    let (mut least, mut limit) = (0, last_row(&heads[0].0));
+    for (index, last) in heads.iter().map(|(batch, _)| last_row(batch)).enumerate().skip(1) {
+        if order.comparator(&last, order, &limit)?(0, 0).is_lt() {
+            (least, limit) = (index, last);
+        }
+    }
+    let mut ready = Vec::new();
+    for (index, (batch, fetcher)) in heads.iter_mut().enumerate() {
+        // Rows that tie with the limit go in the order of their runs.
+        let compare = order.comparator(batch, order, &limit)?;
+        let is_ready = |row| index == least || compare(row, 0).then(index.cmp(&least)).is_le();
+        let rows = partition_point(batch.num_rows(), is_ready);
+        ready.push(batch.slice(0, rows));
+        *batch = batch.slice(rows, batch.num_rows() - rows);
+        if batch.num_rows() == 0
+            && let Some((_, next)) = fetcher.next(0)?
+        {
+            *batch = next;
+        }
+    }
+    heads.retain(|(batch, _)| batch.num_rows() > 0);
+    sort_batches(order, ready)
+}
+
+/// Sorts batches in their stored form, in memory.
+pub(crate) fn sort_batches<'a>(order: &RowOrder, batches: Vec<RecordBatch>) -> Result<Batches<'a>> {
+    let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Box::new(std::iter::empty())) };
     let all = concat_batches(&schema, &batches)?;
     drop(batches);
     let sorted = UInt32Array::from(order.sort(&all)?);
     let step = rows_per_batch(all.num_rows(), stored_bytes(&all));
-    (0..sorted.len())
-        .step_by(step)
-        .try_for_each(|start| emit(take_rows(&all, &sorted.slice(start, step.min(sorted.len() - start)), &schema)?))
+    let starts = (0..sorted.len()).step_by(step);
+    Ok(Box::new(
+        starts.map(move |start| take_rows(&all, &sorted.slice(start, step.min(sorted.len() - start)), &schema)),
+    ))
 }

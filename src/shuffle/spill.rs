@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::narrow::{narrow, widen};
-use crate::api::Context;
+use crate::columns::packed::Packed;
 use crate::columns::stored_bytes;
+use crate::context::Context;
 use crate::counters::Counter;
 use crate::error::{Error, Lesson, Result};
 use crate::memory::MIB;
@@ -28,10 +29,13 @@ const ZSTD_LEVEL: i32 = -1;
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
 /// A shuffle object and its index.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Spill {
     pub object: Location,
     pub blocks: Vec<Block>,
+    /// In a spill that is sorted and not partitioned, the first key of each block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_keys: Option<Packed>,
 }
 
 /// Rows of one partition within a spill.
@@ -148,15 +152,23 @@ impl<'a> SpillWriter<'a> {
 
     /// Ends the open spill, if it has any blocks.
     pub(super) fn close_spill(&mut self) -> Result<()> {
+        self.close_indexed_spill(None)
+    }
+
+    pub(super) fn close_indexed_spill(&mut self, first_keys: Option<RecordBatch>) -> Result<()> {
         if self.blocks.is_empty() {
             return Ok(());
         }
         let SpillFolder { store, context, folder, spills } = self.folder;
-        context.count(Counter::Spills, 1);
-        context.count(Counter::SpilledBytes, self.open_bytes() as usize);
-        context.count(Counter::SpilledRecords, self.blocks.iter().map(|block| block.rows as usize).sum());
+        context.tally(Counter::Spills, 1);
+        context.tally(Counter::SpilledBytes, self.open_bytes() as usize);
+        context.tally(Counter::SpilledRecords, self.blocks.iter().map(|block| block.rows as usize).sum());
         let object = folder.join(format!("spill-{}.arrows", spills.fetch_add(1, Relaxed)));
-        self.spills.push(Spill { object: object.clone(), blocks: std::mem::take(&mut self.blocks) });
+        self.spills.push(Spill {
+            object: object.clone(),
+            blocks: std::mem::take(&mut self.blocks),
+            first_keys: first_keys.map(Packed),
+        });
 
         self.wait_for_upload()?;
         let (uploader, payload) = (store.clone(), self.encoded.drain(..).collect());

@@ -7,6 +7,16 @@ const SMALLEST: usize = 1 << 10;
 /// Rows looked up together: enough for their cache misses to overlap, few enough to stay in cache.
 const STRIDE: usize = 512;
 
+/// The group of a key that is not in the table.
+pub(crate) const ABSENT: usize = usize::MAX;
+
+/// A key that needs a search: its place in its stride, and the slot to start at.
+#[derive(Clone, Copy)]
+struct Miss {
+    index: usize,
+    home: usize,
+}
+
 /// An open-addressed table. Slots are small and keys lie in order of arrival, which keeps the
 /// frequent ones, that tend to come first, close together.
 pub(crate) struct GroupTable {
@@ -43,47 +53,68 @@ impl GroupTable {
     pub(crate) fn assign(&mut self, keys: &Keys, groups: &mut Vec<usize>, new_rows: &mut Vec<u32>) {
         groups.resize(keys.words.len(), 0);
         new_rows.clear();
-        let (mut homes, mut missed) = ([0; STRIDE], [0u16; STRIDE]);
-        for (stride, (words, groups)) in keys.words.chunks(STRIDE).zip(groups.chunks_mut(STRIDE)).enumerate() {
-            self.make_room(words.len());
-            let mask = self.slots.len() - 1;
-            // Each loop asks for the memory that the next will need.
-            for (word, home) in words.iter().zip(&mut homes) {
-                *home = hash(*word) as usize & mask;
-                prefetch(&self.slots, *home);
-            }
-            for (group, home) in groups.iter_mut().zip(&homes) {
-                *group = self.slots[*home] as usize;
-                prefetch(&self.keys.words, *group);
-            }
-            let mut misses = 0;
-            for (index, (word, group)) in words.iter().zip(groups.iter_mut()).enumerate() {
-                missed[misses % STRIDE] = index as u16;
-                misses += usize::from((self.keys.words[*group] != *word) | is_long(*word));
-                *group = group.wrapping_sub(1);
-            }
-            let missed = || missed[..misses].iter().map(|index| usize::from(*index));
-            for index in missed() {
-                self.keys.prefetch_long(groups[index].wrapping_add(1));
-                prefetch(&self.keys.words, self.slots[(homes[index] + 1) & mask] as usize);
-            }
-            for index in missed() {
-                groups[index] = self.find_or_add(keys, stride * STRIDE + index, homes[index], new_rows);
+        let mut misses = Vec::with_capacity(STRIDE);
+        for (stride, groups) in groups.chunks_mut(STRIDE).enumerate() {
+            self.make_room(groups.len());
+            self.look_at_home(keys, stride * STRIDE, groups, &mut misses);
+            for &Miss { index, home } in &misses {
+                let row = stride * STRIDE + index;
+                groups[index] = self.search(keys, row, home).unwrap_or_else(|free_slot| {
+                    self.slots[free_slot] = self.keys.words.len() as u32;
+                    self.keys.push_from(keys, row);
+                    new_rows.push(row as u32);
+                    self.len() - 1
+                });
             }
         }
     }
 
+    /// Sets `groups` to the group of each key, or to [`ABSENT`].
+    pub(crate) fn find(&self, keys: &Keys, groups: &mut Vec<usize>) {
+        groups.resize(keys.words.len(), 0);
+        let mut misses = Vec::with_capacity(STRIDE);
+        for (stride, groups) in groups.chunks_mut(STRIDE).enumerate() {
+            self.look_at_home(keys, stride * STRIDE, groups, &mut misses);
+            misses.iter().for_each(|&Miss { index, home }| {
+                groups[index] = self.search(keys, stride * STRIDE + index, home).unwrap_or(ABSENT)
+            });
+        }
+    }
+
+    /// Finds the short keys that are in their home slots, for the rows from `first`, and lists the others.
+    /// Each loop asks for the memory that the next will need, and has no branch that depends on the data.
     #[inline(always)]
-    fn find_or_add(&mut self, keys: &Keys, row: usize, mut slot: usize, new_rows: &mut Vec<u32>) -> usize {
+    fn look_at_home(&self, keys: &Keys, first: usize, groups: &mut [usize], misses: &mut Vec<Miss>) {
+        let (words, mask, mut homes) = (&keys.words[first..first + groups.len()], self.slots.len() - 1, [0; STRIDE]);
+        for (word, home) in words.iter().zip(&mut homes) {
+            *home = hash(*word) as usize & mask;
+            prefetch(&self.slots, *home);
+        }
+        for (group, home) in groups.iter_mut().zip(&homes) {
+            *group = self.slots[*home] as usize;
+            prefetch(&self.keys.words, *group);
+        }
+        let (mut missed, mut count) = ([0u16; STRIDE], 0);
+        for (index, (word, group)) in words.iter().zip(groups.iter_mut()).enumerate() {
+            missed[count % STRIDE] = index as u16;
+            count += usize::from((self.keys.words[*group] != *word) | is_long(*word));
+            *group = group.wrapping_sub(1);
+        }
+        misses.clear();
+        misses.extend(missed[..count].iter().map(|index| usize::from(*index)).map(|index| {
+            self.keys.prefetch_long(groups[index].wrapping_add(1));
+            prefetch(&self.keys.words, self.slots[(homes[index] + 1) & mask] as usize);
+            Miss { index, home: homes[index] }
+        }));
+    }
+
+    /// The group of a key, or the free slot at which the search for it ended.
+    #[inline(always)]
+    fn search(&self, keys: &Keys, row: usize, mut slot: usize) -> Result<usize, usize> {
         loop {
             match self.slots[slot] as usize {
-                0 => {
-                    self.slots[slot] = self.keys.words.len() as u32;
-                    self.keys.push_from(keys, row);
-                    new_rows.push(row as u32);
-                    return self.len() - 1;
-                }
-                position if keys.equals(row, &self.keys, position) => return position - 1,
+                0 => return Err(slot),
+                position if keys.equals(row, &self.keys, position) => return Ok(position - 1),
                 _ => slot = (slot + 1) & (self.slots.len() - 1),
             }
         }

@@ -10,7 +10,7 @@ use arrow::compute::{SortOptions, concat_batches};
 use arrow::datatypes::{DataType, Float64Type, UInt32Type};
 use fastrand::Rng;
 
-use super::buffer::{BufferLimits, MapBuffer};
+use super::buffer::{BufferLimits, Layout, MapBuffer};
 use super::fetch::{FetchLimits, Fetcher};
 use super::key::Keys;
 use super::order::{RowOrder, SortColumn};
@@ -18,9 +18,9 @@ use super::partition::{HashPartitioner, Partitioner, RangePartitioner};
 use super::sorter::{SortLimits, Sorter};
 use super::spill::SpillFolder;
 use super::table::GroupTable;
-use crate::api::Context;
 use crate::columns::gather::take_rows;
 use crate::columns::{cast, conform, slices, stored_schema};
+use crate::context::Context;
 use crate::counters::Counter;
 use crate::error::{ErrorKind, Lesson};
 use crate::store::testing::Scratch;
@@ -68,7 +68,7 @@ fn table(seed: u64, rows: usize) -> (RecordBatch, RowOrder) {
         true,
     ));
     let mut options = || SortOptions { descending: random.bool(), nulls_first: random.bool() };
-    let order = RowOrder((0..keys).map(|index| SortColumn { index, options: options() }).collect());
+    let order = RowOrder::by((0..keys).map(|index| SortColumn { index, options: options() }).collect());
     (RecordBatch::try_from_iter_with_nullable(columns).unwrap().slice(1, rows), order)
 }
 
@@ -102,18 +102,18 @@ fn rows_share_a_group_and_a_partition_exactly_when_their_keys_are_equal() {
         let (mut table, mut keys, mut groups) = (GroupTable::new(), Keys::default(), Vec::new());
         for slice in slices(&batch, 700) {
             let mut of_slice = Vec::new();
-            keys.encode(&key.columns(&slice), slice.num_rows()).unwrap();
+            keys.encode(&key.arrays(&slice), slice.num_rows()).unwrap();
             table.assign(&keys, &mut of_slice, &mut Vec::new());
             groups.extend(of_slice);
         }
-        let sample = stored(&batch.project(&Vec::from_iter(0..key.0.len())).unwrap().slice(0, 200));
+        let sample = stored(&batch.project(&Vec::from_iter(0..key.columns.len())).unwrap().slice(0, 200));
         let ranges =
-            RangePartitioner::new(key.clone(), 16, RangePartitioner::boundaries(&key, &sample, 16).unwrap()).unwrap();
-        let hashes = HashPartitioner { key: key.clone(), partitions: 16 };
-        let (by_range, by_hash) = (ranges.assign(&batch).unwrap(), hashes.assign(&batch).unwrap());
+            RangePartitioner::new(key.clone(), RangePartitioner::boundaries(&key, &sample, 16).unwrap()).unwrap();
+        let hashes = HashPartitioner(key.clone());
+        let (by_range, by_hash) = (ranges.assign(&batch, 16).unwrap(), hashes.assign(&batch, 16).unwrap());
         assert_eq!(
             (&by_range, &by_hash),
-            (&ranges.assign(&stored(&batch)).unwrap(), &hashes.assign(&stored(&batch)).unwrap())
+            (&ranges.assign(&stored(&batch), 16).unwrap(), &hashes.assign(&stored(&batch), 16).unwrap())
         );
 
         let (compare, mut distinct) = (key.comparator(&batch, &key, &batch).unwrap(), 1);
@@ -154,12 +154,7 @@ fn a_sort_that_spills_equals_one_that_fits() {
         let mut sorter =
             Sorter::new(&order, &folder, SortLimits { bytes: batch.num_rows() * 3, merge_factor: 3, fetch: FETCH });
         slices(&stored(&batch), 100).for_each(|slice| sorter.push(slice).unwrap());
-        let mut rows = Vec::new();
-        let mut collect = |sorted: RecordBatch| {
-            rows.extend(row_numbers(&sorted));
-            Ok(())
-        };
-        sorter.finish(&mut collect).unwrap();
+        let rows: Vec<u32> = sorter.finish().unwrap().flat_map(|sorted| row_numbers(&sorted.unwrap())).collect();
         assert!(rows == plainly_sorted(&batch, &order), "seed {seed}");
         assert!(folder.context.counters().engine(Counter::Spills) > 5);
         assert_eq!(scratch.wait(scratch.store.list(&scratch.folder)).unwrap(), []);
@@ -171,7 +166,7 @@ fn spills_keep_every_row_in_order_and_damage_is_noticed() {
     let scratch = Scratch::new();
     for seed in 0..12 {
         let (batch, key) = table(seed, 3000);
-        let (partitioner, schema) = (HashPartitioner { key, partitions: 5 }, stored_schema(&batch.schema()));
+        let (partitioner, schema) = (Arc::new(HashPartitioner(key)), stored_schema(&batch.schema()));
         let folder = SpillFolder::new(&scratch.store, scratch.folder.join(seed), &Context::default());
         let limits = BufferLimits {
             spill_threshold: 4000,
@@ -179,12 +174,13 @@ fn spills_keep_every_row_in_order_and_damage_is_noticed() {
             merge_bytes: 1 << 20,
             fetch: FETCH,
         };
-        let mut buffer = MapBuffer::new(&folder, schema.clone(), Box::new(partitioner.clone()), None, limits).unwrap();
+        let mut buffer =
+            MapBuffer::new(&folder, schema.clone(), Layout::Partitioned(partitioner.clone(), 5), None, limits).unwrap();
         slices(&batch, 150).for_each(|slice| buffer.push(slice).unwrap());
         let spills = buffer.finish().unwrap();
         assert_eq!(spills.len() <= 2, limits.merge_factor == 2);
 
-        let assigned = partitioner.assign(&batch).unwrap();
+        let assigned = partitioner.assign(&batch, 5).unwrap();
         let mut fetcher = Fetcher::new(&scratch.store, &spills, (0..5).map(|unit| unit..unit + 1).collect(), FETCH);
         for partition in 0..5 {
             let blocks: Vec<_> =

@@ -190,6 +190,9 @@ impl Store {
 
     /// Removes the files of `folder` that have these relative paths. One that is gone is no error.
     pub(crate) async fn delete(&self, folder: &Location, names: &[String]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
         let (backend, _) = self.backend(folder).await?;
         let paths: Vec<_> = names.iter().map(|name| Ok(Path::parse(folder.join(name).key())?)).collect();
         let mut deletions = backend.objects.delete_stream(futures::stream::iter(paths).boxed());

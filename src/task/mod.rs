@@ -1,18 +1,22 @@
 //! Runs one attempt at a task. This is ordinary blocking code, which knows nothing of actors or of other attempts.
 
+mod blocks;
+pub(crate) mod join;
 pub(crate) mod part;
 mod pipeline;
 mod reduce;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::join::Broadcast;
 use self::part::{Part, PartPlace};
-use self::pipeline::Pipeline;
-use crate::api::Context;
+use self::pipeline::{Pipeline, in_stage};
+use crate::context::Context;
 use crate::counters::{Counter, Counters};
 use crate::error::{Error, ErrorKind, Result, catch_panic};
 use crate::format::Reading;
@@ -20,25 +24,49 @@ use crate::format::splits::FileRange;
 use crate::plan::Blueprint;
 use crate::plan::graph::Source;
 use crate::settings::Settings;
-use crate::shuffle::fetch::FetchLimits;
+use crate::shuffle::fetch::{FetchLimits, blocks_in};
+use crate::shuffle::partition::RangePartitioner;
+use crate::shuffle::sorter::SortLimits;
 use crate::shuffle::spill::{Spill, SpillFolder};
-use crate::store::{Location, Store};
+use crate::store::{Durability, Location, Store};
 
 /// What a task reads.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) enum Task {
     Map { input: usize, splits: Vec<FileRange> },
-    Reduce { stage: usize, partitions: Range<u32>, spills: Arc<Vec<Spill>> },
+    Reduce(ReduceTask),
+}
+
+#[derive(Clone)]
+pub(crate) struct ReduceTask {
+    pub stage: usize,
+    pub partitions: Range<u32>,
+    /// The spills of each side. Only a join has a second.
+    pub sides: Arc<[Vec<Spill>; 2]>,
+    /// Tells which rows are this task's, where its blocks hold others too.
+    pub ranges: Option<Arc<RangePartitioner>>,
+}
+
+impl ReduceTask {
+    /// The size in memory of `partitions` on each side.
+    fn bytes_in(&self, partitions: &Range<u32>) -> [u64; 2] {
+        [0, 1].map(|side| {
+            self.sides[side].iter().flat_map(|spill| blocks_in(spill, partitions)).map(|block| block.decoded).sum()
+        })
+    }
 }
 
 /// One try at a task, with places of its own for all that it writes.
 pub(crate) struct Attempt {
     pub task: Task,
     pub blueprint: Arc<Blueprint>,
+    /// By stage, the joins that need no shuffle of their large side.
+    pub broadcasts: Arc<BTreeMap<usize, Broadcast>>,
     pub settings: Settings,
     pub store: Store,
     pub context: Context,
     pub spill_folder: Location,
+    pub log: Location,
     pub part: PartPlace,
 }
 
@@ -46,6 +74,7 @@ pub(crate) struct Attempt {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Feed {
     pub stage: usize,
+    pub side: usize,
     pub spills: Vec<Spill>,
 }
 
@@ -70,7 +99,7 @@ impl Task {
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::Map { splits, .. } => splits.iter().map(|split| split.length).sum(),
-            Self::Reduce { partitions, spills, .. } => reduce::decoded_bytes(spills, partitions),
+            Self::Reduce(task) => task.bytes_in(&task.partitions).iter().sum(),
         }
     }
 }
@@ -78,48 +107,107 @@ impl Task {
 impl Attempt {
     /// Runs to the end. A panic fails the attempt and nothing else.
     pub(crate) fn run(&self) -> Result<Produce> {
-        catch_panic(|| {
-            self.context.expect_bytes(self.task.bytes());
-            let folder = SpillFolder::new(&self.store, self.spill_folder.clone(), &self.context);
-            let source = match self.task {
-                Task::Map { input, .. } => Source::Input(input),
-                Task::Reduce { stage, .. } => Source::Stage(stage),
-            };
-            let pipeline = Pipeline::start(self, source, &folder)?;
-            match &self.task {
-                Task::Map { input, splits } => self.map(*input, splits, &pipeline)?,
-                Task::Reduce { stage, partitions, spills } => {
-                    reduce::run(self, *stage, partitions, spills, &folder, &mut |rows| pipeline.push(rows))?;
-                }
-            }
-            let (feeds, parts) = pipeline.finish()?;
-            Ok(Produce { feeds, parts, counters: self.context.counters().clone() })
-        })
+        let mut splits_begun = 0;
+        let produce = catch_panic(|| self.produce(&mut splits_begun)).map_err(|error| match error.kind() {
+            ErrorKind::Failed => self.name_input(error, splits_begun),
+            _ => error,
+        });
+        let log = self.context.take_log();
+        if !log.is_empty() {
+            let (store, place) = (self.store.clone(), self.log.clone());
+            // The log is for people, and its loss is no reason to do the work again.
+            let _ = self
+                .store
+                .start(&self.log, async move { store.put(&place, log.into(), Durability::Cached).await })
+                .wait();
+        }
+        produce
     }
 
-    fn map(&self, input: usize, splits: &[FileRange], pipeline: &Pipeline) -> Result<()> {
-        let Blueprint { plan, flow, formats, .. } = &*self.blueprint;
-        let (store, context) = (self.store.clone(), self.context.clone());
-        let io = Reading { store, read_ahead: self.settings.memory.read_ahead(), context, is_sample: false };
-        self.context.count(Counter::MapTasks, 1);
-        for split in splits.iter().map(|split| split.resolve(&plan.inputs[input].files)) {
-            let read = catch_panic(|| {
-                formats[input].read(&split, &flow.inputs[input], &io, &mut |rows| {
-                    self.context.count(Counter::MapInputRecords, rows.num_rows());
-                    pipeline.push(rows)
-                })
-            });
-            read.map_err(|error: Error| match error.kind() {
-                ErrorKind::Failed => {
-                    error.during(format_args!("{}, bytes {} to {}", split.file.url, split.range.start, split.range.end))
+    fn produce(&self, splits_begun: &mut usize) -> Result<Produce> {
+        let (Blueprint { plan, flow, formats, .. }, context) = (&*self.blueprint, &self.context);
+        context.expect_bytes(self.task.bytes());
+        let folder = SpillFolder::new(&self.store, self.spill_folder.clone(), context);
+        let (source, tasks, rows_given) = match &self.task {
+            Task::Map { input, .. } => (Source::Input(*input), Counter::MapTasks, Counter::MapInputRecords),
+            Task::Reduce(task) => (Source::Stage(task.stage), Counter::ReduceTasks, Counter::ReduceOutputRecords),
+        };
+        context.tally(tasks, 1);
+        let pipeline = Pipeline::start(self, source, &folder)?;
+        let mut emit = |rows: arrow::array::RecordBatch| {
+            context.tally(rows_given, rows.num_rows());
+            pipeline.push(rows)
+        };
+        match &self.task {
+            Task::Map { input, splits } => {
+                let io = Reading {
+                    store: self.store.clone(),
+                    read_ahead: self.settings.memory.read_ahead(),
+                    context: context.clone(),
+                    is_sample: false,
+                };
+                for split in splits {
+                    *splits_begun += 1;
+                    formats[*input].read(
+                        &split.resolve(&plan.inputs[*input].files),
+                        &flow.inputs[*input],
+                        &io,
+                        &mut emit,
+                    )?;
                 }
-                _ => error,
-            })?;
+            }
+            Task::Reduce(task) => {
+                let stage = &flow.stages[task.stage];
+                stage
+                    .shuffle
+                    .iter()
+                    .try_for_each(|shuffle| in_stage(stage, || reduce::run(self, task, shuffle, &folder, &mut emit)))?;
+            }
         }
-        Ok(())
+        let (feeds, parts) = pipeline.finish()?;
+        context.advance(0)?;
+        Ok(Produce { feeds, parts, counters: context.counters() })
+    }
+
+    /// Says what the task was reading. A program may still have been at work on an earlier split.
+    fn name_input(&self, error: Error, splits_begun: usize) -> Error {
+        let input = match &self.task {
+            Task::Map { input, splits } => {
+                let describe = |split: &FileRange| {
+                    let split = split.resolve(&self.blueprint.plan.inputs[*input].files);
+                    format!("{}, bytes {} to {}", split.file.url, split.range.start, split.range.end)
+                };
+                match &splits[..splits_begun.max(1).min(splits.len())] {
+                    [] => "an empty input".to_owned(),
+                    [only] => describe(only),
+                    [first, second] => format!("{}, after {}", describe(second), describe(first)),
+                    [first, between @ .., last] => {
+                        format!("{}, after {} and {} more", describe(last), describe(first), between.len())
+                    }
+                }
+            }
+            Task::Reduce(ReduceTask { stage, partitions, .. }) => {
+                format!(
+                    "partitions {} to {} of {}",
+                    partitions.start,
+                    partitions.end - 1,
+                    self.blueprint.flow.stages[*stage].label
+                )
+            }
+        };
+        let message = format!("{error}\n  while reading {input}");
+        error.with_message(message)
     }
 
     fn fetch_limits(&self) -> FetchLimits {
         FetchLimits { bytes: self.settings.memory.read_ahead(), requests: self.settings.tuning.parallel_fetches }
+    }
+
+    fn sort_limits(&self) -> SortLimits {
+        SortLimits {
+            bytes: self.settings.memory.reduce_buffer(),
+            merge_factor: self.settings.tuning.merge_factor,
+            fetch: self.fetch_limits(),
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Attempt;
 use crate::counters::Counter;
 use crate::error::Result;
-use crate::format::parquet::ParquetOutput;
+use crate::format::PartFile;
 use crate::store::{Durability, Location, Staged, StagedWriter};
 
 /// A complete part file that is not yet published.
@@ -44,7 +44,7 @@ pub(crate) struct PartPlace {
 pub(super) struct PartWriter<'a> {
     attempt: &'a Attempt,
     schema: SchemaRef,
-    file: Option<ParquetOutput<StagedWriter>>,
+    file: Option<Box<dyn PartFile>>,
     rows: usize,
 }
 
@@ -53,8 +53,8 @@ impl<'a> PartWriter<'a> {
         Self { attempt, schema, file: None, rows: 0 }
     }
 
-    fn open(&self, first: &RecordBatch) -> Result<ParquetOutput<StagedWriter>> {
-        let Attempt { store, part, blueprint, settings, .. } = self.attempt;
+    fn open(&self, first: &RecordBatch) -> Result<Box<dyn PartFile>> {
+        let Attempt { store, part, blueprint, settings, context, .. } = self.attempt;
         let staged = StagedWriter::create(store, &part.target, part.waiting_place.clone())?;
         if let Some(id) = staged.upload_id() {
             let (recorder, place) = (store.clone(), part.upload_record.clone());
@@ -66,7 +66,7 @@ impl<'a> PartWriter<'a> {
                 )
                 .wait()?;
         }
-        ParquetOutput::new(staged, first, blueprint.job.output.compression, settings.memory.row_group())
+        blueprint.output.create(staged, first, settings.memory.row_group(), context)
     }
 
     pub(super) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -87,7 +87,7 @@ impl<'a> PartWriter<'a> {
             None => return Ok(None),
         };
         let (staged, bytes) = file.finish()?.finish()?;
-        self.attempt.context.count(Counter::OutputRecords, self.rows);
+        self.attempt.context.tally(Counter::OutputRecords, self.rows);
         Ok(Some(Part { name: self.attempt.part.target.name().to_owned(), bytes, rows: self.rows as u64, staged }))
     }
 }

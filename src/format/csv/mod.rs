@@ -19,16 +19,14 @@ use arrow::datatypes::{DataType, Field};
 use self::records::Records;
 use self::table::Table;
 use self::values::Guess;
+use super::columns::{ColumnUnion, Columns, find_name, locate_columns, widen};
 use super::lines::Lines;
-use super::{
-    ColumnUnion, Columns, Description, InputFormat, Reading, Split, codec, find_name, locate_columns, sample_sites,
-    widen,
-};
-use crate::api::Emit;
-use crate::columns::{batch, schema_of};
+use super::{Description, InputFormat, Reading, Split, codec, sample_sites};
+use crate::columns::schema_of;
 use crate::error::{Error, ErrorKind, Lesson, Result, excerpt, unknown};
 use crate::job::{Format, Input};
 use crate::memory::KIB;
+use crate::operator::Emit;
 use crate::store::FileInfo;
 
 /// The text that types are guessed from, at each place that is sampled.
@@ -47,7 +45,7 @@ pub(super) struct Csv {
 }
 
 impl Csv {
-    pub(super) fn new(format: Format, input: &Input, declared: Vec<(String, DataType)>) -> Result<Self> {
+    pub(super) fn new(format: &Format, input: &Input, declared: Vec<(String, DataType)>) -> Result<Self> {
         let byte = |key: &str, text: &str| match text.as_bytes() {
             [] => Ok(None),
             [byte] if !b"\r\n".contains(byte) => Ok(Some(*byte)),
@@ -59,7 +57,7 @@ impl Csv {
             return Err(Error::refused("`delimiter` and `quote` must differ").at("delimiter"));
         }
         Ok(Self {
-            delimiter: delimiter.or((format == Format::Tsv).then_some(b'\t')),
+            delimiter: delimiter.or((*format == Format::Tsv).then_some(b'\t')),
             quote,
             null: input.null.clone().unwrap_or_default(),
             header: input.header,
@@ -126,7 +124,13 @@ impl Csv {
                     Some(position) => parse_column(split.file, lines, table, (field, position), is_declared),
                     None => Ok(new_null_array(field.data_type(), table.rows())),
                 };
-            emit(batch(&columns.wanted, wanted.iter().map(column).collect::<Result<_>>()?, table.rows())?)?;
+            let offset = |row: usize| table.offset + u64::from(table.scan.records[row].start);
+            emit(columns.assemble(
+                wanted.iter().map(column).collect::<Result<_>>()?,
+                table.rows(),
+                split.file,
+                offset,
+            )?)?;
             Ok(true)
         })
     }

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringViewArray};
+use arrow::array::{ArrayRef, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringViewArray};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType,
 };
 
 use super::scan::{Dialect, Scan};
 use super::values;
+use crate::columns::parse::parse_strings;
 use crate::columns::text::Text;
 
 /// Records that all have the header's number of fields.
@@ -122,12 +123,6 @@ impl Table<'_> {
         } else {
             self.trimmed(column).map(|value| value.map(String::from_utf8_lossy)).collect()
         };
-        // This cast gives null for a value that does not fit, which shows where it is.
-        let values = arrow::compute::cast(&strings, data_type).map_err(|_| 0usize)?;
-        let lost = || (0..self.rows()).find(|&row| values.is_null(row) && strings.is_valid(row));
-        match (values.null_count() > strings.null_count()).then(lost).flatten() {
-            Some(row) => Err(row),
-            None => Ok(values),
-        }
+        parse_strings(&strings, data_type).map_err(|misfit| misfit.row)
     }
 }

@@ -5,7 +5,7 @@ use crate::store::testing::Scratch;
 fn csv(options: &str) -> Csv {
     let input: Input = toml::from_str(options).unwrap();
     let declared = input.columns.iter().map(|(name, data_type)| (name.clone(), data_type.parse().unwrap())).collect();
-    Csv::new(Format::Csv, &input, declared).unwrap()
+    Csv::new(&Format::Csv, &input, declared).unwrap()
 }
 
 /// The rows, or the error, which must be the same for several split sizes.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -14,14 +14,13 @@ use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
 
 use super::chunks::Chunks;
-use crate::api::Emit;
-use crate::columns::{conform, map_leaves, names, rows_per_batch, schema_of, stored_type, wider};
+use crate::columns::{map_leaves, names, rows_per_batch, schema_of, stored_type, wider};
 use crate::error::{Error, ErrorKind, Lesson, Result, catch_panic};
+use crate::format::columns::{ColumnUnion, Columns, locate_columns, widen};
 use crate::format::source::read_range;
-use crate::format::{
-    ColumnUnion, Columns, Description, InputFormat, Reading, Split, locate_columns, sample_sites, widen,
-};
+use crate::format::{Description, InputFormat, Reading, Split, sample_sites};
 use crate::memory::KIB;
+use crate::operator::Emit;
 use crate::store::FileInfo;
 
 /// Most footers fit in this, and so take one request.
@@ -77,14 +76,20 @@ impl InputFormat for ParquetInput {
         }
         let mut roots: Vec<usize> = positions.iter().flatten().copied().collect();
         roots.sort_unstable();
-        let (mut reader, rows) = decoding(file, || open(split, footer, &roots, io))?;
-        let mut rows_read = 0;
+        let (mut reader, numbers) = decoding(file, || open(split, footer, &roots, io))?;
+        let (rows, mut numbers, mut rows_read) =
+            (numbers.iter().map(|group| group.end - group.start).sum::<u64>(), numbers.into_iter().flatten(), 0);
         while let Some(read) = decoding(file, || Ok(reader.next().transpose()?))? {
             rows_read += read.num_rows() as u64;
             io.context.advance(
                 ((split.range.end - split.range.start) as f64 * read.num_rows() as f64 / rows as f64) as u64,
             )?;
-            emit(arrange(&read, &roots, &positions, columns).map_err(|error| error.during(&file.url))?)?;
+            // A row has no offset of its own in Parquet, so its number in the file stands for one.
+            let numbers: Vec<u64> = numbers.by_ref().take(read.num_rows()).collect();
+            emit(
+                columns
+                    .assemble(arrange(&read, &roots, &positions, columns), numbers.len(), file, |row| numbers[row])?,
+            )?;
         }
         decoding(file, || {
             if rows_read == rows {
@@ -149,13 +154,13 @@ fn byte_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     start..start + length
 }
 
-/// A reader of the `roots` columns in the split's row groups, and the rows that it should give.
+/// A reader of the `roots` columns in the split's row groups, and the numbers of each group's rows.
 fn open(
     split: &Split,
     footer: ArrowReaderMetadata,
     roots: &[usize],
     io: &Reading,
-) -> Result<(ParquetRecordBatchReader, u64)> {
+) -> Result<(ParquetRecordBatchReader, Vec<Range<u64>>)> {
     let all_groups = footer.metadata().row_groups();
     if all_groups.iter().flat_map(RowGroupMetaData::columns).any(|chunk| byte_range(chunk).end > split.file.size) {
         return Err(Error::failed("a column chunk lies past its end"));
@@ -177,21 +182,28 @@ fn open(
             leaves.iter().map(|leaf| decoded_size(group.column(*leaf))).sum::<u64>() as usize,
         )
     };
-    let (rows, batch_size) =
-        (groups().map(|group| group.num_rows() as u64).sum(), groups().map(batch_rows).min().unwrap_or(1));
+    let ends: Vec<u64> = all_groups
+        .iter()
+        .scan(0u64, |end, group| {
+            *end = end.saturating_add(group.num_rows().max(0) as u64);
+            Some(*end)
+        })
+        .collect();
+    let rows = indices.iter().map(|index| ends[*index] - all_groups[*index].num_rows() as u64..ends[*index]).collect();
+    let batch_size = groups().map(batch_rows).min().unwrap_or(1);
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Chunks::new(split.file, ranges, io), footer);
     Ok((builder.with_row_groups(indices).with_projection(mask).with_batch_size(batch_size).build()?, rows))
 }
 
-/// Puts a file's columns in the input's order and types. Those that it lacks are null.
-fn arrange(read: &RecordBatch, roots: &[usize], positions: &[Option<usize>], columns: &Columns) -> Result<RecordBatch> {
+/// Puts a file's columns in the input's order. Those that it lacks are null.
+fn arrange(read: &RecordBatch, roots: &[usize], positions: &[Option<usize>], columns: &Columns) -> Vec<ArrayRef> {
     let arranged = columns.wanted.fields().iter().zip(positions).map(|(field, position)| {
         match position.and_then(|position| roots.binary_search(&position).ok()) {
             Some(index) => read.column(index).clone(),
             None => new_null_array(field.data_type(), read.num_rows()),
         }
     });
-    conform(&columns.wanted, &arranged.collect::<Vec<_>>(), read.num_rows())
+    arranged.collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Writes Parquet, with each column's encoding chosen from its first values.
 
 use std::collections::HashSet;
-use std::io::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
@@ -13,22 +12,36 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use crate::columns::{cast, conform, schema_of, stored_schema};
+use crate::context::Context;
 use crate::error::Result;
+use crate::format::{OutputFormat, PartFile};
 use crate::job::Compression;
+use crate::store::StagedWriter;
 
 const SAMPLED_VALUES: usize = 2048;
 
-pub(crate) struct ParquetOutput<W: Write + Send> {
-    writer: ArrowWriter<W>,
+pub(crate) struct ParquetOutput(pub Compression);
+
+struct ParquetPart {
+    writer: ArrowWriter<StagedWriter>,
     schema: SchemaRef,
     row_group_memory: usize,
 }
 
-impl<W: Write + Send> ParquetOutput<W> {
-    /// Starts a file for batches like `first`, which is not yet written.
-    pub(crate) fn new(sink: W, first: &RecordBatch, compression: Compression, row_group_memory: usize) -> Result<Self> {
+impl OutputFormat for ParquetOutput {
+    fn extension(&self) -> &str {
+        "parquet"
+    }
+
+    fn create(
+        &self,
+        sink: StagedWriter,
+        first: &RecordBatch,
+        row_group_memory: usize,
+        _: &Context,
+    ) -> Result<Box<dyn PartFile>> {
         let mut properties = WriterProperties::builder()
-            .set_compression(match compression {
+            .set_compression(match self.0 {
                 Compression::Zstd => Codec::ZSTD(Default::default()),
                 Compression::Gzip => Codec::GZIP(Default::default()),
                 Compression::Snappy => Codec::SNAPPY,
@@ -49,10 +62,16 @@ impl<W: Write + Send> ParquetOutput<W> {
         let mut properties = properties.build();
         add_encoded_arrow_schema_to_metadata(&stored_schema(&schema), &mut properties);
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        Ok(Self { writer: ArrowWriter::try_new_with_options(sink, schema.clone(), options)?, schema, row_group_memory })
+        Ok(Box::new(ParquetPart {
+            writer: ArrowWriter::try_new_with_options(sink, schema.clone(), options)?,
+            schema,
+            row_group_memory,
+        }))
     }
+}
 
-    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+impl PartFile for ParquetPart {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         self.writer.write(&conform(&self.schema, rows.columns(), rows.num_rows())?)?;
         if self.writer.memory_size() > self.row_group_memory {
             self.writer.flush()?;
@@ -60,7 +79,7 @@ impl<W: Write + Send> ParquetOutput<W> {
         Ok(())
     }
 
-    pub(crate) fn finish(self) -> Result<W> {
+    fn finish(self: Box<Self>) -> Result<StagedWriter> {
         Ok(self.writer.into_inner()?)
     }
 }

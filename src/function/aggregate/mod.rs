@@ -14,9 +14,9 @@ use self::call::Call;
 use self::operators::{Combiner, Reducer};
 use super::map::{Named, Step, parse_list, project};
 use super::sql::{Scope, column};
-use crate::api::Function;
 use crate::columns::{names, schema_of, stored_type};
 use crate::error::{Error, Result};
+use crate::operator::Function;
 
 /// What the combiner and the reducer share.
 struct Aggregation {

@@ -8,16 +8,13 @@ use datafusion_expr::{EmitTo, GroupsAccumulator};
 
 use super::Aggregation;
 use super::call::Call;
-use crate::api::{Context, Emit, Function, Operator};
 use crate::columns::{cast, conform, rows_per_batch, slices, stored_bytes};
+use crate::context::Context;
 use crate::counters::Counter;
 use crate::error::Result;
 use crate::function::groups::Groups;
-
-/// The rows after which a combiner judges whether keys repeat enough.
-const TRIAL_ROWS: usize = 100_000;
-/// The rows that it then lets by, if they do not, before it tries again.
-const PAUSE_ROWS: usize = 40 * TRIAL_ROWS;
+use crate::function::trial::Trial;
+use crate::operator::{Emit, Function, Operator};
 
 /// Groups, and an accumulator for each call.
 struct Table {
@@ -44,14 +41,7 @@ impl Function for Combiner {
 
     fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>> {
         let (plan, context) = (self.0.clone(), context.clone());
-        Ok(Box::new(Combining {
-            table: Table::new(&plan)?,
-            plan,
-            context,
-            rows_seen: 0,
-            rows_held: 0,
-            paused_until: 0,
-        }))
+        Ok(Box::new(Combining { table: Table::new(&plan)?, plan, context, trial: Trial::default() }))
     }
 }
 
@@ -59,21 +49,10 @@ struct Combining {
     plan: Arc<Aggregation>,
     context: Context,
     table: Table,
-    rows_seen: usize,
-    /// The rows that went into the table.
-    rows_held: usize,
-    paused_until: usize,
+    trial: Trial,
 }
 
 impl Combining {
-    /// Whether the task has fewer rows than there seem to be keys. Among `n` rows drawn from `k` keys,
-    /// about `n² / 2k` are repeats; skew only adds to those, and so argues for combining.
-    fn keys_rarely_repeat(&self) -> bool {
-        let (rows, repeats) = (self.rows_held as f64, (self.rows_held - self.table.groups.len()) as f64);
-        let rows_in_task = self.rows_seen as f64 / self.context.progress();
-        repeats < rows / 5.0 && rows_in_task < rows * rows / (2.0 * repeats)
-    }
-
     /// Makes each row a group of its own.
     fn pass_through(&mut self, rows: &RecordBatch, mut columns: Vec<ArrayRef>, emit: Emit) -> Result<()> {
         let mut fields = self.plan.states.fields().to_vec();
@@ -85,17 +64,16 @@ impl Combining {
             let (inputs, filter) = call.evaluate(rows)?;
             columns.extend(call.explain(accumulator.convert_to_state(&inputs, filter.as_ref()))?);
         }
-        self.context.count(Counter::CombineOutputRecords, rows.num_rows());
+        self.context.tally(Counter::CombineOutputRecords, rows.num_rows());
         emit(conform(&Arc::new(arrow::datatypes::Schema::new(fields)), &columns, rows.num_rows())?)
     }
 }
 
 impl Operator for Combining {
     fn push(&mut self, rows: RecordBatch, emit: Emit) -> Result<()> {
-        self.context.count(Counter::CombineInputRecords, rows.num_rows());
-        self.rows_seen += rows.num_rows();
+        self.context.tally(Counter::CombineInputRecords, rows.num_rows());
         let key: Vec<ArrayRef> = self.plan.key.iter().map(|position| rows.column(*position).clone()).collect();
-        if self.rows_seen <= self.paused_until {
+        if !self.trial.admits(rows.num_rows()) {
             return self.pass_through(&rows, key, emit);
         }
         let Table { groups, accumulators } = &mut self.table;
@@ -104,13 +82,7 @@ impl Operator for Combining {
             let (inputs, filter) = call.evaluate(&rows)?;
             call.explain(accumulator.update_batch(&inputs, &groups.of_rows, filter.as_ref(), groups.len()))?;
         }
-        let trial_ends = self.rows_held < TRIAL_ROWS && self.rows_held + rows.num_rows() >= TRIAL_ROWS;
-        self.rows_held += rows.num_rows();
-        if trial_ends && self.keys_rarely_repeat() {
-            self.paused_until = self.rows_seen + PAUSE_ROWS;
-            self.flush(emit)?;
-        }
-        Ok(())
+        if self.trial.fails(groups.len(), &self.context) { self.flush(emit) } else { Ok(()) }
     }
 
     fn flush(&mut self, emit: Emit) -> Result<()> {
@@ -124,8 +96,8 @@ impl Operator for Combining {
             columns.extend(call.explain(accumulator.state(EmitTo::All))?);
         }
         drop(table);
-        self.rows_held = 0;
-        self.context.count(Counter::CombineOutputRecords, count);
+        self.trial.restart();
+        self.context.tally(Counter::CombineOutputRecords, count);
         emit(conform(&self.plan.states, &columns, count)?)
     }
 
@@ -189,7 +161,7 @@ impl Operator for Reducing {
         if count == 0 {
             return Ok(());
         }
-        self.context.count(Counter::ReduceInputGroups, count);
+        self.context.tally(Counter::ReduceInputGroups, count);
         let mut totals = self.table.groups.take_keys()?;
         for (call, accumulator) in self.plan.calls.iter().zip(&mut self.table.accumulators) {
             totals.push(call.explain(accumulator.evaluate(EmitTo::All))?);

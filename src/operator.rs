@@ -1,13 +1,13 @@
 //! The contract between the engine and the code that it runs on rows: batches in, batches out.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use crate::counters::{Counter, Counters, ENGINE_GROUP};
-use crate::error::{Error, Result};
+use crate::context::Context;
+use crate::error::Result;
 
 /// Takes the batches that a reader or an operator gives.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
@@ -16,6 +16,11 @@ pub(crate) type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 pub(crate) trait Function: Send + Sync {
     /// The columns that its operators give.
     fn schema(&self) -> SchemaRef;
+
+    /// Whether running it has no effect but its rows, so that planning may run it on a sample.
+    fn is_pure(&self) -> bool {
+        false
+    }
 
     fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>>;
 }
@@ -58,46 +63,31 @@ pub(crate) fn finish_all(mut operators: &mut [Box<dyn Operator>], emit: Emit) ->
     Ok(())
 }
 
-/// One attempt's counters and progress, and the way to stop it. Clones share them.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Context(Arc<Shared>);
-
-#[derive(Debug, Default)]
-struct Shared {
-    counters: Mutex<Counters>,
-    stopped: AtomicBool,
-    bytes_read: AtomicU64,
-    bytes_to_read: AtomicU64,
+/// Rows in the order of their keys, and where each key starts.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SortedRows {
+    /// The rows. Never empty.
+    pub rows: RecordBatch,
+    /// The rows at which a new key starts. Any before the first belong to the last key of the batch before.
+    pub starts: Vec<usize>,
 }
 
-impl Context {
-    pub(crate) fn count(&self, counter: Counter, amount: usize) {
-        self.counters().add(ENGINE_GROUP, counter.name(), amount as i64);
+impl SortedRows {
+    /// The rows of each key in this batch, and whether the key starts here.
+    pub fn groups(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
+        let starts = std::iter::once((0, false)).chain(self.starts.iter().map(|start| (*start, true)));
+        let ends = self.starts.iter().copied().chain([self.rows.num_rows()]);
+        starts.zip(ends).map(|((start, is_new), end)| (start..end, is_new)).filter(|(rows, _)| !rows.is_empty())
     }
+}
 
-    pub(crate) fn counters(&self) -> MutexGuard<'_, Counters> {
-        self.0.counters.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+pub(crate) type SortedInput<'a> = &'a mut dyn Iterator<Item = Result<SortedRows>>;
 
-    pub(crate) fn stop(&self) {
-        self.0.stopped.store(true, Relaxed);
-    }
+/// A reducer that takes its keys in order. It pulls its rows, so it can stream a group of any size.
+pub(crate) trait Reduction: Send + Sync {
+    /// The columns that it gives.
+    fn schema(&self) -> SchemaRef;
 
-    pub(crate) fn expect_bytes(&self, bytes: u64) {
-        self.0.bytes_to_read.store(bytes, Relaxed);
-    }
-
-    /// Notes progress through the attempt's source, and fails if the attempt was told to stop.
-    pub(crate) fn advance(&self, bytes: u64) -> Result<()> {
-        self.0.bytes_read.fetch_add(bytes, Relaxed);
-        if self.0.stopped.load(Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
-    }
-
-    /// How much of its source the attempt has read, from 0 to 1.
-    pub(crate) fn progress(&self) -> f64 {
-        match self.0.bytes_to_read.load(Relaxed) {
-            0 => 0.0,
-            total => (self.0.bytes_read.load(Relaxed) as f64 / total as f64).min(1.0),
-        }
-    }
+    fn run(&self, input: SortedInput, context: &Context, emit: Emit) -> Result<()>;
 }

@@ -1,0 +1,43 @@
+//! How to run a job, whether it comes from the command line or from code.
+
+use std::path::Path;
+
+use super::properties;
+use crate::error::Result;
+use crate::job::Job;
+use crate::memory::{Share, default_ceiling};
+use crate::settings::Settings;
+use crate::store::Location;
+
+/// The command line's flags, for a job that is run from code. None changes the rows of a result.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Replace a finished output, once the new one is complete.
+    pub overwrite: bool,
+    /// The ceiling on the process's memory, in bytes.
+    pub memory: Option<u64>,
+    /// Tasks at once.
+    pub threads: Option<usize>,
+    /// The input bytes for each map task.
+    pub split_size: Option<u64>,
+    /// Where shuffle data, records and history go.
+    pub work: Option<String>,
+}
+
+impl Options {
+    /// The settings for `job`, and what the user should be told about them.
+    pub(crate) fn settings(&self, job: &Job) -> Result<(Settings, Vec<String>)> {
+        let (tuning, mut notices) = properties::tuning(&properties::merge(job.properties.clone()))?;
+        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let (memory, slots) = Share::divide(self.memory.map_or_else(default_ceiling, Ok)?, threads)?;
+        if slots < threads && self.threads.is_some() {
+            notices.push(format!("--memory has room for {slots} of the {threads} tasks at once"));
+        }
+        Ok((Settings { slots, memory, split_size: self.split_size.map(|size| size.max(1)), tuning }, notices))
+    }
+
+    pub(crate) fn work(&self) -> Result<Option<Location>> {
+        self.work.as_ref().map(|work| Location::parse(work, Path::new(""))).transpose()
+    }
+}
