@@ -14,8 +14,12 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in words for the user, and what can be done about it.
-#[derive(Debug, Clone)]
-pub struct Error {
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+/// Boxed, so that the results of calls made for each record stay small.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     message: String,
     job_key: Option<String>,
@@ -62,7 +66,7 @@ pub enum Lesson {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), job_key: None }
+        Self(Box::new(Details { kind, message: message.to_string(), job_key: None }))
     }
 
     /// An error of the kind [`ErrorKind::Refused`].
@@ -90,12 +94,12 @@ impl Error {
 
     /// What the caller can do about it.
     pub fn kind(&self) -> &ErrorKind {
-        &self.kind
+        &self.0.kind
     }
 
     /// The process's exit code for this error: 1 failed, 2 refused, 75 run it again.
     pub fn exit_code(&self) -> u8 {
-        match self.kind {
+        match self.0.kind {
             ErrorKind::Failed | ErrorKind::BadInput | ErrorKind::Replan(_) => 1,
             ErrorKind::Refused => 2,
             ErrorKind::Denied | ErrorKind::Unreachable | ErrorKind::Interrupted => 75,
@@ -104,35 +108,35 @@ impl Error {
 
     /// Whether the same command can carry on from where this error stopped it.
     pub(crate) fn is_resumable(&self) -> bool {
-        matches!(self.kind, ErrorKind::Denied | ErrorKind::Unreachable | ErrorKind::Interrupted)
+        matches!(self.0.kind, ErrorKind::Denied | ErrorKind::Unreachable | ErrorKind::Interrupted)
     }
 
     /// Puts what was being done in front of the message.
     pub(crate) fn during(mut self, activity: impl Display) -> Self {
-        self.message = format!("{activity}: {}", self.message);
+        self.0.message = format!("{activity}: {}", self.0.message);
         self
     }
 
     /// Names the part of the job that is at fault. Each caller puts its own key in front, which
     /// builds a path such as `stage.0.key.1`.
     pub(crate) fn at(mut self, key: impl Display) -> Self {
-        self.job_key = Some(self.job_key.map_or_else(|| key.to_string(), |inner| format!("{key}.{inner}")));
+        self.0.job_key = Some(self.0.job_key.map_or_else(|| key.to_string(), |inner| format!("{key}.{inner}")));
         self
     }
 
     pub(crate) fn job_key(&self) -> Option<&str> {
-        self.job_key.as_deref()
+        self.0.job_key.as_deref()
     }
 
     pub(crate) fn with_message(self, message: String) -> Self {
-        Self { message, ..self }
+        Self(Box::new(Details { message, ..*self.0 }))
     }
 
     /// The same error, met before any work was done.
     pub(crate) fn before_work(self) -> Self {
-        match self.kind {
+        match self.0.kind {
             ErrorKind::BadInput | ErrorKind::Unreachable | ErrorKind::Interrupted => self,
-            _ => Self { kind: ErrorKind::Refused, ..self },
+            _ => Self(Box::new(Details { kind: ErrorKind::Refused, ..*self.0 })),
         }
     }
 
@@ -154,7 +158,14 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
+    }
+}
+
+/// The message, since this is what a `main` that returns an error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
     }
 }
 

@@ -99,7 +99,7 @@ impl<C: Combiner> Operator for Folding<C> {
         self.groups.assign(batch.project(&self.plan.grouped)?.columns(), batch.num_rows())?;
         let mut values = self.plan.value.rows(batch.columns(), batch.num_rows())?;
         for (row, &group) in self.groups.of_rows.iter().enumerate() {
-            self.groups.of_rows.get(row + 16).inspect(|ahead| crate::columns::simd::prefetch(&self.totals, **ahead));
+            self.groups.of_rows.get(row + 64).inspect(|ahead| crate::columns::simd::prefetch(&self.totals, **ahead));
             match self.totals.get_mut(group) {
                 Some(total) => self.combiner.combine(total, values.take(row)?)?,
                 None => self.totals.push(values.take(row)?),

@@ -4,6 +4,7 @@ pub(crate) mod aggregate;
 mod checked;
 pub(crate) mod combine;
 pub(crate) mod first;
+mod floats;
 pub(crate) mod groups;
 pub(crate) mod join;
 mod json_get;

@@ -22,7 +22,7 @@ use datafusion_sql::sqlparser::ast;
 use indexmap::IndexMap;
 
 use super::syntax::{self, Item};
-use super::{checked, json_get, words};
+use super::{checked, floats, json_get, words};
 use crate::error::{Error, Result, unknown};
 use crate::format::columns::is_virtual;
 
@@ -251,7 +251,7 @@ impl Scope {
     fn prepare(&self, expr: Expr) -> Result<Expr> {
         let in_microseconds = expr.transform_up(|expr| self.in_microseconds(expr))?.data;
         let checked = self.coerce(in_microseconds)?.transform_up(|expr| checked::rewrite(expr, &self.columns))?.data;
-        Ok(self.simplifier().simplify(checked)?)
+        Ok(self.simplifier().simplify(checked.transform_up(|expr| floats::rewrite(expr, &self.columns))?.data)?)
     }
 
     /// Casts what functions such as `now()` give, unless they were given nanoseconds.

@@ -15,10 +15,22 @@ use crate::error::{Error, Result, excerpt, unknown};
 use crate::format::columns::{find_name, is_virtual};
 use crate::shuffle::order::SortColumn;
 
-/// Longer expressions could nest deeply enough to exhaust a thread's stack.
-const MOST_NODES: usize = 20_000;
+/// Longer expressions could nest deeply enough to exhaust a thread's stack. Values in a list do not count.
+const MOST_PARTS: usize = 2000;
+
+fn tokens(text: &str) -> Vec<Token> {
+    Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default()
+}
 
 fn parse<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
+    let is_part = |token: &Token| {
+        !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+    };
+    if tokens(text).into_iter().filter(is_part).count() > MOST_PARTS {
+        return Err(Error::refused(format!(
+            "the expression has over {MOST_PARTS} names and operators; use IN, a join, or several stages"
+        )));
+    }
     let parsed = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
         let value = rule(&mut parser)?;
         parser.expect_token(&Token::EOF).map(|_| value)
@@ -78,14 +90,7 @@ pub(super) fn parse_condition(text: &str, schema: &Schema) -> Result<Expr> {
 
 /// Spells each column as the schema does.
 fn resolve_names(expr: &mut Expr, schema: &Schema) -> Result<()> {
-    let mut nodes = 0;
     let outcome = visit_expressions_mut(expr, |expr| {
-        nodes += 1;
-        if nodes > MOST_NODES {
-            return ControlFlow::Break(Error::refused(format!(
-                "the expression has over {MOST_NODES} parts; shorten it"
-            )));
-        }
         // The parser takes words such as `user` for functions.
         if let Expr::Function(function) = expr
             && function.args == FunctionArguments::None
@@ -169,8 +174,7 @@ impl Needed {
     /// Adds every name in some SQL fragments.
     pub(crate) fn and<'a>(mut self, fragments: impl IntoIterator<Item = &'a String>) -> Self {
         for text in fragments {
-            let tokens = Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default();
-            let words = tokens
+            let words = tokens(text)
                 .into_iter()
                 .filter_map(|token| if let Token::Word(word) = token { Some(word.value) } else { None });
             let whole = [text.clone(), text.trim().to_owned(), split_sort_column(text).0];

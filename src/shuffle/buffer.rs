@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 
-use super::fetch::{FetchLimits, Fetcher, runs_within};
+use super::fetch::{FetchLimits, Fetcher};
 use super::order::RowOrder;
-use super::partition::{Partitioner, gather_by};
+use super::partition::Partitioner;
 use super::ranges::write_sorted;
+use super::scatter::{Scattered, chunks};
 use super::spill::{BLOCK_BYTES, Spill, SpillFolder, SpillWriter};
-use crate::columns::gather::{Piece, compact, join_pieces, take_rows};
-use crate::columns::{batch, rows_per_batch, slices, stored_bytes};
+use crate::columns::gather::compact;
 use crate::error::Result;
 use crate::memory::KIB;
 use crate::operator::Operator;
@@ -39,6 +39,12 @@ pub(crate) enum Layout {
     Sorted(RowOrder),
 }
 
+impl Layout {
+    fn partitions(&self) -> u32 {
+        if let Self::Partitioned(_, partitions) = self { *partitions } else { 1 }
+    }
+}
+
 /// Takes a map task's rows and gives its spills.
 pub(crate) struct MapBuffer<'a> {
     combiner: Option<Box<dyn Operator>>,
@@ -54,8 +60,11 @@ impl<'a> MapBuffer<'a> {
         combiner: Option<Box<dyn Operator>>,
         limits: BufferLimits,
     ) -> Result<Self> {
-        let writer = SpillWriter::new(folder)?;
-        Ok(Self { combiner, rows: Held { folder, schema, layout, limits, writer, chunks: Vec::new(), bytes: 0 } })
+        let (writer, scattered) = (SpillWriter::new(folder)?, Scattered::new(&schema, layout.partitions()));
+        Ok(Self {
+            combiner,
+            rows: Held { folder, schema, layout, limits, writer, scattered, unsorted: Vec::new(), bytes: 0 },
+        })
     }
 
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -80,70 +89,50 @@ impl<'a> MapBuffer<'a> {
     }
 }
 
-/// One batch, reordered by partition while it was in cache. A spill then copies runs, not single rows.
-struct Chunk {
-    rows: RecordBatch,
-    /// Where each partition starts, and where the last ends.
-    starts: Vec<u32>,
-    row_bytes: usize,
-}
-
 struct Held<'a> {
     folder: &'a SpillFolder,
     schema: SchemaRef,
     layout: Layout,
     limits: BufferLimits,
     writer: SpillWriter<'a>,
-    chunks: Vec<Chunk>,
+    /// The rows are in one of these, by the layout.
+    scattered: Scattered,
+    unsorted: Vec<RecordBatch>,
     bytes: usize,
 }
 
 impl Held<'_> {
-    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        // Chunks are a few batches long if they can be, which makes the runs longer.
-        let bytes = stored_bytes(batch);
-        slices(batch, 4 * rows_per_batch(batch.num_rows(), bytes))
-            .try_for_each(|slice| self.add_chunk(&slice, bytes.div_ceil(batch.num_rows())))
-    }
-
-    fn add_chunk(&mut self, batch: &RecordBatch, row_bytes: usize) -> Result<()> {
-        let (rows, starts, copies) = match &self.layout {
-            Layout::Partitioned(partitioner, partitions) => {
-                let (starts, order) = gather_by(&partitioner.assign(batch, *partitions)?, *partitions as usize);
-                (take_rows(batch, &order.into(), &self.schema)?, starts, 1)
+    fn add(&mut self, rows: &RecordBatch) -> Result<()> {
+        for chunk in chunks(rows) {
+            match &self.layout {
+                Layout::Partitioned(partitioner, _) => {
+                    self.scattered.add(&chunk, &**partitioner)?;
+                    self.bytes = self.scattered.bytes;
+                }
+                // Sorting may need room for a second copy.
+                Layout::Sorted(_) => {
+                    self.bytes += 2 * self.unsorted.push_mut(compact(&chunk, &self.schema)?).get_array_memory_size()
+                }
             }
-            // Sorting will need room for a second copy.
-            Layout::Sorted(_) => (compact(batch, &self.schema)?, Vec::new(), 2),
-        };
-        self.bytes += copies * rows.get_array_memory_size() + size_of_val(&starts[..]);
-        self.chunks.push(Chunk { rows, starts, row_bytes });
-        if self.bytes >= self.limits.spill_threshold { self.spill() } else { Ok(()) }
+            if self.bytes >= self.limits.spill_threshold {
+                self.spill()?;
+            }
+        }
+        Ok(())
     }
 
     fn spill(&mut self) -> Result<()> {
-        let chunks = std::mem::take(&mut self.chunks);
         self.bytes = 0;
-        let partitions = match &self.layout {
-            Layout::Partitioned(_, partitions) => *partitions,
-            Layout::Sorted(key) => {
-                return write_sorted(key, chunks.into_iter().map(|chunk| chunk.rows).collect(), &mut self.writer);
-            }
-        };
-        let column = |index| chunks.iter().map(|chunk| chunk.rows.column(index).to_data()).collect();
-        let columns: Vec<Vec<ArrayData>> = (0..self.schema.fields().len()).map(column).collect();
-        for partition in 0..partitions {
-            let run = |chunk: &Chunk| {
-                chunk.starts[partition as usize] as usize..chunk.starts[partition as usize + 1] as usize
-            };
-            let pieces: Vec<Piece> = chunks.iter().map(run).enumerate().filter(|(_, run)| !run.is_empty()).collect();
-            let sizes = pieces.iter().map(|(chunk, run)| (run.len() * chunks[*chunk].row_bytes) as u64);
-            for block in runs_within(sizes, BLOCK_BYTES as u64) {
-                let pieces = &pieces[block];
-                let joined = columns.iter().map(|column| join_pieces(column, pieces)).collect::<Result<_>>()?;
-                self.writer
-                    .write(partition, &batch(&self.schema, joined, pieces.iter().map(|(_, run)| run.len()).sum())?)?;
-            }
+        if let Layout::Sorted(key) = &self.layout {
+            return write_sorted(key, std::mem::take(&mut self.unsorted), &mut self.writer);
         }
+        let scattered = std::mem::replace(&mut self.scattered, Scattered::new(&self.schema, self.layout.partitions()));
+        for partition in 0..self.layout.partitions() {
+            scattered
+                .partition(partition, BLOCK_BYTES as u64)
+                .try_for_each(|block| self.writer.write(partition, &block?))?;
+        }
+        drop(scattered);
         self.writer.close_spill()
     }
 

@@ -10,8 +10,10 @@
 use arrow::array::ArrayRef;
 use twox_hash::XxHash3_64;
 
-use super::values::{Layout, Values};
+use super::values::{Layout, Strings, Values};
 use crate::columns::simd::prefetch;
+use crate::columns::text::INLINE;
+use crate::columns::{load_16, low_bytes};
 use crate::error::Result;
 
 const LONGEST_SHORT: usize = 15;
@@ -51,15 +53,32 @@ fn number_word(number: u64) -> u128 {
     u128::from(number) | u128::from(8 - number.leading_zeros() / 8) << TAG
 }
 
-/// Appends the word of each value. `long` makes the word of a value that is too long for one.
-#[inline(always)]
-fn column_words(values: &Values, rows: usize, words: &mut Vec<u128>, mut long: impl FnMut(&[u8]) -> u128) {
+/// Appends the word of each value, or just the tag of one that is too long for a word.
+fn column_words(values: &Values, words: &mut Vec<u128>) {
+    let word = |bytes: &[u8], start: usize, length: usize| {
+        std::hint::select_unpredictable(
+            length <= LONGEST_SHORT,
+            load_16(bytes, start) & low_bytes(length) | (length as u128) << TAG,
+            LONG,
+        )
+    };
     match &values.layout {
         Layout::Numbers(numbers, _) => words.extend(numbers.iter().map(|number| number_word(*number))),
-        Layout::Strings(strings) => words.extend((0..rows).map(|row| match strings.window(row, 0) {
-            (length @ ..=LONGEST_SHORT, bytes) => bytes | (length as u128) << TAG,
-            _ => long(strings.value(row)),
-        })),
+        Layout::Strings(Strings::Offsets(strings)) => {
+            let (bytes, offsets) = (strings.value_data(), strings.value_offsets());
+            words.extend(
+                offsets
+                    .iter()
+                    .zip(&offsets[1..])
+                    .map(|(start, end)| word(bytes, *start as usize, (end - start) as usize)),
+            );
+        }
+        Layout::Strings(Strings::Views(strings)) => {
+            words.extend(strings.views().iter().map(|&view| match view as u32 as usize {
+                length @ ..=INLINE => view >> 32 | (length as u128) << TAG,
+                length => word(&strings.data_buffers()[(view >> 64) as u32 as usize], (view >> 96) as usize, length),
+            }))
+        }
     }
     for (word, _) in words.iter_mut().zip(values.nulls.iter().flatten()).filter(|(_, is_valid)| !is_valid) {
         *word = NULL;
@@ -79,12 +98,19 @@ impl Keys {
         self.clear();
         let columns: Vec<Values> = columns.iter().map(|column| Values::of(column, false)).collect::<Result<_>>()?;
         match &columns[..] {
-            [only] => column_words(only, rows, &mut self.words, |bytes| {
-                append_long(&mut self.long, bytes, XxHash3_64::oneshot(bytes))
-            }),
+            [only] => self.encode_one(only),
             several => self.encode_several(several, rows),
         }
         Ok(())
+    }
+
+    fn encode_one(&mut self, values: &Values) {
+        column_words(values, &mut self.words);
+        if let Layout::Strings(strings) = &values.layout {
+            for (row, word) in self.words.iter_mut().enumerate().filter(|(_, word)| is_long(**word)) {
+                *word = append_long(&mut self.long, strings.value(row), XxHash3_64::oneshot(strings.value(row)));
+            }
+        }
     }
 
     fn encode_several(&mut self, columns: &[Values], rows: usize) {
@@ -92,7 +118,7 @@ impl Keys {
         let mut parts = Vec::with_capacity(rows);
         for values in columns {
             parts.clear();
-            column_words(values, rows, &mut parts, |_| LONG);
+            column_words(values, &mut parts);
             for (word, &part) in self.words.iter_mut().zip(&parts) {
                 let (used, length) = ((*word >> TAG) as usize, if part == NULL { 0 } else { (part >> TAG) as usize });
                 let prefixed = (part & CONTENT) << 8 | if part == NULL { 0 } else { length as u128 + 1 };
@@ -124,13 +150,17 @@ impl Keys {
         rest.split_first_chunk().map_or(rest, |(length, bytes)| &bytes[..usize::from_le_bytes(*length)])
     }
 
+    pub(super) fn has_long_keys(&self) -> bool {
+        !self.long.is_empty()
+    }
+
     /// Asks for the bytes of the key at `index`, if it is long.
     #[inline(always)]
     pub(super) fn prefetch_long(&self, index: usize) {
         let word = self.words[index];
         let start = std::hint::select_unpredictable(is_long(word), ((word & CONTENT) >> 64) as usize, 0);
         prefetch(&self.long, start);
-        prefetch(&self.long, start + 47);
+        prefetch(&self.long, start + 63);
     }
 
     /// Whether the key at `index` equals the one at `other_index` in `other`.

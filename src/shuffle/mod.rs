@@ -11,6 +11,7 @@ mod narrow;
 pub(crate) mod order;
 pub(crate) mod partition;
 pub(crate) mod ranges;
+mod scatter;
 pub(crate) mod sorter;
 pub(crate) mod spill;
 pub(crate) mod table;

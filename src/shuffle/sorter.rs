@@ -5,6 +5,8 @@ use arrow::compute::concat_batches;
 
 use super::fetch::{FetchLimits, Fetcher};
 use super::order::{RowOrder, partition_point};
+use super::partition::RangePartitioner;
+use super::scatter::{Scattered, chunks};
 use super::spill::{Spill, SpillFolder, SpillWriter};
 use crate::columns::gather::take_rows;
 use crate::columns::{BATCH_BYTES, rows_per_batch, stored_bytes};
@@ -12,6 +14,10 @@ use crate::error::Result;
 
 /// The sort's own memory for each row: its number and its digit.
 const ROW_OVERHEAD: usize = 16;
+const RANGE_BYTES: usize = 2 * BATCH_BYTES;
+const FEWEST_RANGES: u32 = 8;
+const MOST_RANGES: usize = 256;
+const SAMPLES_PER_RANGE: usize = 32;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SortLimits {
@@ -136,8 +142,29 @@ fn merge_step<'a>(order: &RowOrder, heads: &mut Vec<(RecordBatch, Fetcher)>) -> 
 /// Sorts batches in their stored form, in memory.
 pub(crate) fn sort_batches<'a>(order: &RowOrder, batches: Vec<RecordBatch>) -> Result<Batches<'a>> {
     let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Box::new(std::iter::empty())) };
-    let all = concat_batches(&schema, &batches)?;
-    drop(batches);
+    let ranges = (batches.iter().map(stored_bytes).sum::<usize>() / RANGE_BYTES).min(MOST_RANGES) as u32;
+    if ranges < FEWEST_RANGES || order.custom.is_some() || order.columns.is_empty() {
+        let all = concat_batches(&schema, &batches)?;
+        drop(batches);
+        return sort_batch(order, all);
+    }
+    // Too much for the cache, so it is cut into ranges that fit first.
+    let step =
+        (batches.iter().map(RecordBatch::num_rows).sum::<usize>() / (SAMPLES_PER_RANGE * ranges as usize)).max(1);
+    let key_schema = schema.project(&order.positions())?.into();
+    let sample = |rows: &RecordBatch| {
+        take_rows(&rows.project(&order.positions())?, &(0..rows.num_rows() as u32).step_by(step).collect(), &key_schema)
+    };
+    let sample = concat_batches(&key_schema, &batches.iter().map(sample).collect::<Result<Vec<_>>>()?)?;
+    let partitioner = RangePartitioner::new(order.clone(), RangePartitioner::boundaries(order, &sample, ranges)?)?;
+    let (mut scattered, order) = (Scattered::new(&schema, ranges), order.clone());
+    batches.into_iter().try_for_each(|rows| chunks(&rows).try_for_each(|chunk| scattered.add(&chunk, &partitioner)))?;
+    let sort_range = move |range| scattered.partition(range, u64::MAX).next().map(|rows| sort_batch(&order, rows?));
+    Ok(Box::new(flatten((0..ranges).filter_map(sort_range))))
+}
+
+fn sort_batch<'a>(order: &RowOrder, all: RecordBatch) -> Result<Batches<'a>> {
+    let schema = all.schema();
     let sorted = UInt32Array::from(order.sort(&all)?);
     let step = rows_per_batch(all.num_rows(), stored_bytes(&all));
     let starts = (0..sorted.len()).step_by(step);

@@ -102,10 +102,20 @@ impl GroupTable {
         }
         misses.clear();
         misses.extend(missed[..count].iter().map(|index| usize::from(*index)).map(|index| {
-            self.keys.prefetch_long(groups[index].wrapping_add(1));
             prefetch(&self.keys.words, self.slots[(homes[index] + 1) & mask] as usize);
             Miss { index, home: homes[index] }
         }));
+        if keys.has_long_keys() {
+            // Slots with other hashes are passed first, so that only the likely key's bytes are asked for.
+            for Miss { index, home } in misses {
+                while self.slots[*home] != 0
+                    && self.keys.words[self.slots[*home] as usize] as u64 != words[*index] as u64
+                {
+                    *home = (*home + 1) & mask;
+                }
+                self.keys.prefetch_long(self.slots[*home] as usize);
+            }
+        }
     }
 
     /// The group of a key, or the free slot at which the search for it ended.

@@ -162,6 +162,19 @@ fn a_sort_that_spills_equals_one_that_fits() {
 }
 
 #[test]
+fn a_sort_that_is_cut_into_ranges_equals_a_plain_one() {
+    for seed in 0..6 {
+        let (narrow, order) = table(seed, 5000);
+        let wide: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(4000); 5000]));
+        let columns = stored(&narrow).columns().iter().cloned().chain([wide]).collect::<Vec<_>>();
+        let batch = RecordBatch::try_from_iter(crate::columns::names(narrow.schema_ref()).chain(["wide"]).zip(columns))
+            .unwrap();
+        let sorted = super::sorter::sort_batches(&order, slices(&batch, 700).collect()).unwrap();
+        assert!(sorted.flat_map(|rows| row_numbers(&rows.unwrap())).eq(plainly_sorted(&narrow, &order)), "seed {seed}");
+    }
+}
+
+#[test]
 fn spills_keep_every_row_in_order_and_damage_is_noticed() {
     let scratch = Scratch::new();
     for seed in 0..12 {

@@ -94,4 +94,10 @@ macro_rules! case_files {
     };
 }
 
-case_files!(aggregates, expressions, inputs, refusals, sorting, stages);
+case_files!(aggregates, expressions, inputs, joins, programs, refusals, sorting, stages);
+
+#[test]
+fn random_jobs_agree_with_a_reference() {
+    let printed = Sandbox::new().python("differential.py", &[env!("CARGO_BIN_EXE_bucketmill"), "0", "150"]);
+    assert_eq!(printed, "150 of 150 agree\n");
+}

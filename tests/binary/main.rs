@@ -3,7 +3,9 @@
 mod cases;
 mod commands;
 mod examples;
+mod library;
 mod minio;
+mod programs;
 mod readers;
 mod runs;
 mod s3;

@@ -77,3 +77,84 @@ fn the_limit_on_attempts_can_be_set() {
     sandbox.bucketmill(RUN).exits(1, "map task 0 failed on attempt 2 of 2");
     assert_eq!(sandbox.json("report.json")["failures"].as_array().unwrap().len(), 2);
 }
+
+fn join_job(kind: &str, then: &str) -> String {
+    format!(
+        "inputs.a.path = 'a.csv'\ninputs.b.path = 'b.csv'\n[[stage]]\nfrom = ['a', 'b']\nkey = ['k']\nreduce.join = '{kind}'\n[[stage]]\nkey = []\nreduce.aggregate = {then}"
+    )
+}
+
+#[test]
+fn a_small_side_is_broadcast_and_a_large_one_is_not() {
+    let sandbox = Sandbox::new();
+    let table = |name: &str, rows: usize| {
+        format!("k,{name}\n{}", (0..rows).map(|row| format!("{row},{row}\n")).collect::<String>())
+    };
+    for (left, right, kind, shuffled) in
+        [(5000, 10, "inner", 10), (10, 5000, "inner", 10), (90_000, 90_000, "left", 180_000), (10, 10, "full", 20)]
+    {
+        sandbox
+            .write("a.csv", table("a", left))
+            .write("b.csv", table("b", right))
+            .write("job.toml", join_job(kind, "['count(b)']"));
+        sandbox
+            .bucketmill(
+                "run job.toml --output out --overwrite --report report.json --memory 64MiB -D io.sort.factor=1000",
+            )
+            .succeeds();
+        assert_eq!(sandbox.rows("out"), [left.min(right).to_string()]);
+        // The count adds a row or two for each task.
+        assert!((shuffled..shuffled + 9).contains(&sandbox.counter("SPILLED_RECORDS")), "{left} {right} {kind}");
+    }
+}
+
+#[test]
+fn a_join_whose_hot_key_does_not_fit_takes_several_passes() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("a.csv", "k,a\n1,1\n1,2\n2,4\n3,8\n")
+        .write("b.csv", format!("k,b\n2,1\n{}4,1\n", "1,1\n".repeat(300_000)));
+    for (kind, expected) in [("left", "600002,900012"), ("full", "600003,900012"), ("semi", "3,7"), ("anti", "1,8")] {
+        sandbox.write("job.toml", join_job(kind, "['count(*)', 'sum(a)']"));
+        sandbox.bucketmill("run job.toml --output out --overwrite --memory 64MiB").succeeds();
+        assert_eq!(sandbox.rows("out"), [expected], "{kind}");
+    }
+}
+
+#[test]
+fn first_combines_as_it_goes_and_still_keeps_the_earliest_of_ties() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.txt",
+        format!(
+            "k,t,row\n{}",
+            (0..250_000).map(|row| format!("{},{},{row}\n", row % 2, row % 1000)).collect::<String>()
+        ),
+    );
+    sandbox.write("job.toml", "input.format = 'csv'\n[[stage]]\nkey = ['k']\norder = ['t DESC']\nreduce.first = 2");
+    sandbox.bucketmill(&format!("{RUN} --threads 1")).succeeds();
+    assert_eq!(
+        (sandbox.sorted_rows("out").join(" "), sandbox.counter("SPILLED_RECORDS")),
+        ("0,998,1998 0,998,998 1,999,1999 1,999,999".to_owned(), 4)
+    );
+}
+
+#[test]
+fn ranges_in_a_later_stage_are_even() {
+    let (sandbox, (text, _)) = (Sandbox::new(), text_and_counts(1, 5000, 1 << 30));
+    sandbox.write("a.txt", text).write(
+        "job.toml",
+        format!("{WORD_COUNT}reducers = 3\n[[stage]]\nkey = ['word']\npartition = 'range'\nreducers = 4"),
+    );
+    sandbox.bucketmill(RUN).succeeds();
+    let sizes: Vec<u64> = sandbox.json("report.json")["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|file| file["rows"].as_u64().unwrap())
+        .collect();
+    assert!(
+        sizes.len() == 4 && sizes.iter().all(|rows| (4000..6000).contains(rows)) && sandbox.rows("out").is_sorted(),
+        "{sizes:?}"
+    );
+}

@@ -205,6 +205,20 @@ impl<'de> Deserializer<'de> for Cells<'_> {
         }
     }
 
+    // Most values are of this type, and this is small enough to inline where the general case is not.
+    #[inline(always)]
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, SerdeError> {
+        match &self.columns[0] {
+            Column { values: Values::Signed(values), nulls: None, .. } => visitor.visit_i64(values.values()[self.row]),
+            _ => self.deserialize_ignored_any(visitor),
+        }
+    }
+
+    #[inline(never)]
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, SerdeError> {
+        self.deserialize_any(visitor)
+    }
+
     #[inline(always)]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, SerdeError> {
         if self.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
@@ -236,7 +250,7 @@ impl<'de> Deserializer<'de> for Cells<'_> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf seq map enum identifier ignored_any
+        bool i8 i16 i32 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf seq map enum identifier
     }
 }
 

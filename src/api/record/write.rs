@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanBuilder, Float64Builder, Int64Builder, StringBuilder, UInt64Builder};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringArray, UInt64Array};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use serde::de::value::Error as SerdeError;
 use serde::ser::{
@@ -13,7 +14,7 @@ use serde_arrow::ArrayBuilder;
 use serde_arrow::utils::Item;
 
 use super::{Record, Shape};
-use crate::columns::{BATCH_BYTES, BATCH_ROWS, batch, cast, rows_per_batch, schema_of, stored_bytes, stored_type};
+use crate::columns::{BATCH_BYTES, batch, cast, rows_per_batch, schema_of, stored_bytes, stored_type};
 use crate::error::{Error, Result};
 use crate::operator::Emit;
 
@@ -92,7 +93,7 @@ impl<T: Record> Writer<T> {
             return Ok(());
         }
         let columns = match &mut self.builder {
-            Builder::Flat(columns) => columns.iter_mut().map(Column::finish).collect(),
+            Builder::Flat(columns) => columns.iter_mut().map(|column| column.finish(rows)).collect::<Result<_>>()?,
             Builder::Deep(builder) => match builder.to_arrow().map_err(|error| unwritable::<T>(&error))? {
                 whole if self.is_lone_value => whole,
                 whole => whole[0].as_struct().columns().to_vec(),
@@ -110,35 +111,69 @@ fn unwritable<T>(error: &dyn std::fmt::Display) -> Error {
     Error::failed(format!("cannot write a {}: {error}", std::any::type_name::<T>()))
 }
 
-enum Column {
-    Signed(Int64Builder),
-    Unsigned(UInt64Builder),
-    Floats(Float64Builder),
-    Booleans(BooleanBuilder),
-    Strings(StringBuilder),
+/// Plain vectors, which take fewer checks for each value than Arrow's builders.
+struct Column {
+    values: Values,
+    null_rows: Vec<usize>,
+}
+
+enum Values {
+    Signed(Vec<i64>),
+    Unsigned(Vec<u64>),
+    Floats(Vec<f64>),
+    Booleans(Vec<bool>),
+    /// The bytes, and where each string starts and the last ends.
+    Strings(Vec<u8>, Vec<i32>),
 }
 
 impl Column {
     fn new(data_type: &DataType) -> Self {
-        match data_type {
-            signed if signed.is_signed_integer() => Self::Signed(Int64Builder::with_capacity(BATCH_ROWS)),
-            unsigned if unsigned.is_integer() => Self::Unsigned(UInt64Builder::with_capacity(BATCH_ROWS)),
-            float if float.is_floating() => Self::Floats(Float64Builder::with_capacity(BATCH_ROWS)),
-            DataType::Boolean => Self::Booleans(BooleanBuilder::with_capacity(BATCH_ROWS)),
-            _ => Self::Strings(StringBuilder::with_capacity(BATCH_ROWS, 8 * BATCH_ROWS)),
-        }
+        let values = match data_type {
+            signed if signed.is_signed_integer() => Values::Signed(Vec::new()),
+            unsigned if unsigned.is_integer() => Values::Unsigned(Vec::new()),
+            float if float.is_floating() => Values::Floats(Vec::new()),
+            DataType::Boolean => Values::Booleans(Vec::new()),
+            _ => Values::Strings(Vec::new(), vec![0]),
+        };
+        Self { values, null_rows: Vec::new() }
     }
 
-    fn finish(&mut self) -> ArrayRef {
-        let values: ArrayRef = match self {
-            Self::Signed(values) => Arc::new(values.finish()),
-            Self::Unsigned(values) => Arc::new(values.finish()),
-            Self::Floats(values) => Arc::new(values.finish()),
-            Self::Booleans(values) => Arc::new(values.finish()),
-            Self::Strings(values) => Arc::new(values.finish()),
-        };
-        *self = Self::new(values.data_type());
-        values
+    fn push_null(&mut self) {
+        fn push_default<T: Default>(values: &mut Vec<T>) -> usize {
+            values.push(T::default());
+            values.len() - 1
+        }
+        self.null_rows.push(match &mut self.values {
+            Values::Signed(values) => push_default(values),
+            Values::Unsigned(values) => push_default(values),
+            Values::Floats(values) => push_default(values),
+            Values::Booleans(values) => push_default(values),
+            Values::Strings(bytes, offsets) => {
+                offsets.push(bytes.len() as i32);
+                offsets.len() - 2
+            }
+        });
+    }
+
+    fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
+        /// Takes the values, and leaves room for as many.
+        fn take<T>(values: &mut Vec<T>) -> Vec<T> {
+            std::mem::replace(values, Vec::with_capacity(values.capacity()))
+        }
+        let mut null_rows = self.null_rows.drain(..).peekable();
+        let nulls =
+            null_rows.peek().is_some().then(|| (0..rows).map(|row| null_rows.next_if_eq(&row).is_none()).collect());
+        Ok(match &mut self.values {
+            Values::Signed(values) => Arc::new(Int64Array::new(take(values).into(), nulls)),
+            Values::Unsigned(values) => Arc::new(UInt64Array::new(take(values).into(), nulls)),
+            Values::Floats(values) => Arc::new(Float64Array::new(take(values).into(), nulls)),
+            Values::Booleans(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
+            Values::Strings(bytes, offsets) => {
+                let bounds = OffsetBuffer::new(take(offsets).into());
+                offsets.push(0);
+                Arc::new(StringArray::try_new(bounds, take(bytes).into(), nulls)?)
+            }
+        })
     }
 }
 
@@ -158,8 +193,8 @@ macro_rules! scalars {
     ($($method:ident($type:ty) => $column:ident,)*) => {
         $(#[inline(always)]
         fn $method(self, value: $type) -> Result<(), SerdeError> {
-            let [Column::$column(column), ..] = self.columns else { return Err(mismatch()) };
-            column.append_value(value.into());
+            let [Column { values: Values::$column(values), .. }, ..] = self.columns else { return Err(mismatch()) };
+            values.push(value.into());
             Ok(())
         })*
     };
@@ -212,20 +247,15 @@ impl Serializer for Cells<'_> {
 
     #[inline(always)]
     fn serialize_str(self, value: &str) -> Result<(), SerdeError> {
-        let [Column::Strings(column), ..] = self.columns else { return Err(mismatch()) };
-        column.append_value(value);
-        *self.is_large |= column.values_slice().len() >= BATCH_BYTES;
+        let [Column { values: Values::Strings(bytes, offsets), .. }, ..] = self.columns else { return Err(mismatch()) };
+        bytes.extend_from_slice(value.as_bytes());
+        offsets.push(bytes.len().try_into().map_err(|_| SerdeError::custom("a string is over 2 GiB"))?);
+        *self.is_large |= bytes.len() >= BATCH_BYTES;
         Ok(())
     }
 
     fn serialize_none(self) -> Result<(), SerdeError> {
-        match self.columns.first_mut().ok_or_else(mismatch)? {
-            Column::Signed(column) => column.append_null(),
-            Column::Unsigned(column) => column.append_null(),
-            Column::Floats(column) => column.append_null(),
-            Column::Booleans(column) => column.append_null(),
-            Column::Strings(column) => column.append_null(),
-        }
+        self.columns.first_mut().ok_or_else(mismatch)?.push_null();
         Ok(())
     }
 

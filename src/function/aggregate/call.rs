@@ -47,6 +47,9 @@ impl Call {
             };
             *argument = scope.cast(argument.clone(), &data_type)?;
         }
+        for order in &mut call.params.order_by {
+            order.expr = scope.cast(order.expr.clone(), &stored_type(&scope.type_of(&order.expr)?))?;
+        }
         let lowered = scope.compile_aggregate(Expr::AggregateFunction(call))?;
         let function = lowered.aggregate;
         let inputs =
@@ -89,13 +92,19 @@ impl Call {
 
     /// The function's inputs, and which rows count.
     pub(super) fn evaluate(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
-        let compares = self.function.is_distinct() || ["min", "max"].contains(&self.function.fun().name());
-        let input = |input: &Expression| {
-            input.evaluate(rows).and_then(|values| if compares { canonical(&values) } else { Ok(values) })
+        // What is compared must have one NaN and one zero. What is only collected stays as it is.
+        let collects = ["array_agg", "first_value", "last_value", "nth_value", "any_value", "sum", "avg", "count"]
+            .contains(&self.function.fun().name());
+        let kept = if collects && !self.function.is_distinct() { self.function.expressions().len() } else { 0 };
+        let input = |(index, input): (usize, &Expression)| {
+            input.evaluate(rows).and_then(|values| if index < kept { Ok(values) } else { canonical(&values) })
         };
         let filter =
             self.filter.as_ref().map(|filter| cast(&filter.evaluate(rows)?, &DataType::Boolean)).transpose()?;
-        Ok((self.inputs.iter().map(input).collect::<Result<_>>()?, filter.map(|filter| filter.as_boolean().clone())))
+        Ok((
+            self.inputs.iter().enumerate().map(input).collect::<Result<_>>()?,
+            filter.map(|filter| filter.as_boolean().clone()),
+        ))
     }
 
     /// Names this call in an error from its accumulator.
