@@ -15,7 +15,7 @@ pub(crate) struct Settings {
 /// The settings that Hadoop properties control.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Tuning {
-    pub map_buffer: usize,
+    pub map_buffer: Option<usize>,
     pub spill_fraction: f64,
     /// The most spills or sorted runs that one merge reads.
     pub merge_factor: usize,
@@ -29,7 +29,7 @@ pub(crate) struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            map_buffer: 100 * MIB,
+            map_buffer: None,
             spill_fraction: 0.8,
             merge_factor: 10,
             parallel_fetches: 16,
@@ -43,7 +43,16 @@ impl Default for Tuning {
 impl Settings {
     /// The buffered bytes at which the map side spills.
     pub(crate) fn spill_threshold(&self) -> usize {
-        let buffer = self.tuning.map_buffer.min(self.memory.largest_map_buffer());
+        self.threshold(100 * MIB)
+    }
+
+    /// The same, with what a combiner holds. More room saves a combiner rows, but only costs a plain buffer page faults.
+    pub(crate) fn combiner_threshold(&self) -> usize {
+        self.threshold(256 * MIB)
+    }
+
+    fn threshold(&self, default_buffer: usize) -> usize {
+        let buffer = self.tuning.map_buffer.unwrap_or(default_buffer).min(self.memory.largest_map_buffer());
         (buffer as f64 * self.tuning.spill_fraction) as usize
     }
 }

@@ -19,7 +19,7 @@ impl Mapper for Words {
     type In = String;
     type Out = Count;
     fn map(&mut self, line: String, out: &mut Output<Count>) -> Fallible {
-        line.split_ascii_whitespace().try_for_each(|word| out.emit(Count { word: word.into(), n: 1 }))
+        line.split_ascii_whitespace().try_for_each(|word| out.emit_fields((word, 1)))
     }
 }
 

@@ -173,7 +173,7 @@ impl<F: OutputFormat> AnyOutput for F {
             )));
         }
         self.check(output, columns)?;
-        let binding = Binding::new(columns, &Vec::from_iter(0..columns.fields().len()), &[])?;
+        let binding = Binding::of_all(columns)?;
         Ok(Arc::new(OutputPlan { format: self.clone(), binding: Arc::new(binding) }))
     }
 

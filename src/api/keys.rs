@@ -53,7 +53,7 @@ pub(super) struct KeyPlan<C, K> {
 
 impl<C, K: DeserializeOwned + 'static> KeyPlan<C, K> {
     pub(super) fn new(component: C, shuffled: &SchemaRef, key: &[usize]) -> Result<Self> {
-        let binding = Binding::new(&shuffled.project(key)?.into(), &Vec::from_iter(0..key.len()), &[])?;
+        let binding = Binding::of_all(&shuffled.project(key)?.into())?;
         Ok(Self { component, key: key.to_vec(), binding })
     }
 

@@ -2,8 +2,11 @@
 
 use std::ops::Deref;
 
+use arrow::array::RecordBatch;
+use serde::Serialize;
+
 use super::Fallible;
-use super::record::{Record, Writer};
+use super::record::{Binding, Record, Writer};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::operator::Emit;
@@ -29,13 +32,31 @@ impl<'a, T: Record> Output<'a, T> {
     /// Gives a record.
     #[inline]
     pub fn emit(&mut self, record: T) -> Fallible {
+        if let Sink::Test(records) = &mut self.sink {
+            records.push(record);
+            return Ok(());
+        }
+        self.emit_fields(&record)
+    }
+
+    /// Gives a record as a tuple of its fields, in their order. They may be borrowed, which saves
+    /// making a `String` for each record. Fields that do not match `T`'s are an error.
+    ///
+    /// ```
+    /// # #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    /// struct Count { word: String, n: i64 }
+    ///
+    /// let mut out = bucketmill::Output::<Count>::for_test();
+    /// out.emit_fields(("hello", 1)).unwrap();
+    /// assert_eq!(out.records(), [Count { word: "hello".into(), n: 1 }]);
+    /// assert!(out.emit_fields((1, "hello")).is_err());
+    /// ```
+    #[inline]
+    pub fn emit_fields(&mut self, fields: impl Serialize) -> Fallible {
         let written = match &mut self.sink {
-            Sink::Engine { writer, emit } => writer.write(&record, emit),
+            Sink::Engine { writer, emit } => writer.write(&fields, emit),
             Sink::Failed(error) => Err(error.clone()),
-            Sink::Test(records) => {
-                records.push(record);
-                Ok(())
-            }
+            Sink::Test(records) => rebuild(&fields).map(|record| records.push(record)),
         };
         written.map_err(|error| self.fail(error))
     }
@@ -71,6 +92,16 @@ impl<'a, T: Record> Output<'a, T> {
             Sink::Test(_) => Err(Error::failed("a component replaced its output")),
         }
     }
+}
+
+/// The record that the engine would make of `fields`.
+#[cold]
+fn rebuild<T: Record>(fields: &impl Serialize) -> Result<T> {
+    let (mut writer, mut record) = (Writer::<T>::new()?, None);
+    let binding = Binding::<T>::of_all(&writer.schema())?;
+    let mut read = |batch: RecordBatch| binding.rows(batch.columns(), 1)?.take(0).map(|read| record = Some(read));
+    writer.write(fields, &mut read).and_then(|()| writer.flush(&mut read))?;
+    record.ok_or_else(|| Error::failed("the fields make no record"))
 }
 
 impl<T> Deref for Output<'_, T> {

@@ -122,11 +122,7 @@ pub(super) struct MapperPlan<M: Mapper> {
 
 impl<M: Mapper> MapperPlan<M> {
     pub(super) fn new(mapper: M, input: &SchemaRef) -> Result<Self> {
-        Ok(Self {
-            mapper,
-            input: Binding::new(input, &Vec::from_iter(0..input.fields().len()), &[])?,
-            output: Writer::<M::Out>::named()?.schema(),
-        })
+        Ok(Self { mapper, input: Binding::of_all(input)?, output: Writer::<M::Out>::named()?.schema() })
     }
 }
 

@@ -26,7 +26,9 @@ const fn whole(
 }
 
 const PROPERTIES: [Property; 7] = [
-    whole("mapreduce.task.io.sort.mb", "io.sort.mb", 1, 2047, |tuning, value| tuning.map_buffer = value as usize * MIB),
+    whole("mapreduce.task.io.sort.mb", "io.sort.mb", 1, 2047, |tuning, value| {
+        tuning.map_buffer = Some(value as usize * MIB)
+    }),
     Property {
         name: "mapreduce.map.sort.spill.percent",
         old_name: "io.sort.spill.percent",
@@ -101,7 +103,7 @@ mod tests {
         let (tuning, notices) =
             read(&[("mapreduce.task.io.sort.mb", "7"), ("io.sort.mb", "3"), ("mine", "x"), ("io.sort.facter", "2")])
                 .unwrap();
-        assert_eq!(tuning, Tuning { map_buffer: 3 * MIB, ..Tuning::default() });
+        assert_eq!(tuning, Tuning { map_buffer: Some(3 * MIB), ..Tuning::default() });
         assert_eq!(notices, ["the property io.sort.facter has no effect here; did you mean io.sort.factor?"]);
     }
 

@@ -24,6 +24,7 @@ const SMALL_BLOCK: u64 = 64 * KIB as u64;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BufferLimits {
     pub spill_threshold: usize,
+    pub combiner_threshold: usize,
     pub merge_factor: usize,
     /// The most compressed bytes that a merge may hold.
     pub merge_bytes: usize,
@@ -71,7 +72,7 @@ impl<'a> MapBuffer<'a> {
         let rows = &mut self.rows;
         let Some(combiner) = &mut self.combiner else { return rows.add(&batch) };
         combiner.push(batch, &mut |combined| rows.add(&combined))?;
-        if combiner.held_bytes() + rows.bytes >= rows.limits.spill_threshold {
+        if combiner.held_bytes() + rows.bytes >= rows.limits.combiner_threshold {
             combiner.flush(&mut |combined| rows.add(&combined))?;
             rows.spill()?;
         }

@@ -183,6 +183,7 @@ fn spills_keep_every_row_in_order_and_damage_is_noticed() {
         let folder = SpillFolder::new(&scratch.store, scratch.folder.join(seed), &Context::default());
         let limits = BufferLimits {
             spill_threshold: 4000,
+            combiner_threshold: 4000,
             merge_factor: [2, 1000][seed as usize % 2],
             merge_bytes: 1 << 20,
             fetch: FETCH,

@@ -60,6 +60,7 @@ impl<'a> Pipeline<'a> {
         }
         let limits = BufferLimits {
             spill_threshold: attempt.settings.spill_threshold() / buffers.max(1),
+            combiner_threshold: attempt.settings.combiner_threshold() / buffers.max(1),
             merge_factor: attempt.settings.tuning.merge_factor,
             merge_bytes: attempt.settings.memory.largest_map_buffer() / 2,
             fetch: attempt.fetch_limits(),

@@ -114,8 +114,7 @@ mod tests {
 
     fn round_trip<T: Record + Clone + PartialEq + Debug>(records: &[T]) {
         let (mut writer, mut found) = (Writer::<T>::new().unwrap(), Vec::new());
-        let binding =
-            Binding::<T>::new(&writer.schema(), &Vec::from_iter(0..writer.schema().fields().len()), &[]).unwrap();
+        let binding = Binding::<T>::of_all(&writer.schema()).unwrap();
         let mut read = |batch: RecordBatch| {
             let mut rows = binding.rows(batch.columns(), batch.num_rows())?;
             (0..batch.num_rows()).try_for_each(|row| rows.take(row).map(|record| found.push(record)))

@@ -64,6 +64,10 @@ impl<T: DeserializeOwned + 'static> Binding<T> {
         Ok(Self { shape, positions, schema, record: PhantomData })
     }
 
+    pub(in crate::api) fn of_all(schema: &SchemaRef) -> Result<Self> {
+        Self::new(schema, &Vec::from_iter(0..schema.fields().len()), &[])
+    }
+
     pub(in crate::api) fn positions(&self) -> &[usize] {
         &self.positions
     }

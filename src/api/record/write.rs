@@ -73,8 +73,9 @@ impl<T: Record> Writer<T> {
         self.schema.clone()
     }
 
+    /// Takes a `T`, or a tuple of its fields.
     #[inline(always)]
-    pub(in crate::api) fn write(&mut self, record: &T, emit: Emit) -> Result<()> {
+    pub(in crate::api) fn write(&mut self, record: &impl Serialize, emit: Emit) -> Result<()> {
         let mut is_large = false;
         match &mut self.builder {
             Builder::Flat(columns) => {
@@ -186,7 +187,7 @@ struct Cells<'a> {
 
 #[cold]
 fn mismatch() -> SerdeError {
-    SerdeError::custom("it is serialized with other fields or types than it is deserialized with")
+    SerdeError::custom("the fields that were given differ in number or type from those that it is deserialized with")
 }
 
 macro_rules! scalars {
