@@ -128,7 +128,7 @@ impl<C: Combiner> Operator for Folding<C> {
                 values.num_rows(),
             )?)
         };
-        let mut writer = Writer::new()?;
+        let mut writer = Writer::<C::Value>::new()?;
         std::mem::take(&mut self.totals).into_iter().try_for_each(|total| writer.write(&total, &mut beside_keys))?;
         writer.flush(&mut beside_keys)
     }

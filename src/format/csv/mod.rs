@@ -35,6 +35,8 @@ const SAMPLE_BYTES: u64 = 256 * KIB as u64;
 pub(super) struct Csv {
     /// `None` is found in each file.
     delimiter: Option<u8>,
+    /// Whether tabs are the delimiter of a file whose first row has one, or has no delimiter at all.
+    prefers_tabs: bool,
     quote: Option<u8>,
     null: String,
     /// `None` means that there is one, unless it looks like data.
@@ -57,7 +59,8 @@ impl Csv {
             return Err(Error::refused("`delimiter` and `quote` must differ").at("delimiter"));
         }
         Ok(Self {
-            delimiter: delimiter.or((*format == Format::Tsv).then_some(b'\t')),
+            delimiter,
+            prefers_tabs: *format == Format::Tsv,
             quote,
             null: input.null.clone().unwrap_or_default(),
             header: input.header,
@@ -77,7 +80,7 @@ impl Csv {
         let name = |(index, field): (usize, String)| {
             let given =
                 if self.has_header() { field.trim() } else { self.declared.get(index).map_or("", |(name, _)| name) };
-            let name = if given.is_empty() { format!("column{index}") } else { given.to_owned() };
+            let name = if given.is_empty() { unnamed(index) } else { given.to_owned() };
             let mut choices = std::iter::once(name.clone()).chain((1..).map(|copy| format!("{name}_{copy}")));
             choices.find(|choice| taken.insert(choice.clone())).unwrap_or_default()
         };
@@ -90,8 +93,19 @@ impl Csv {
         declared.find(|(name, _)| find_name(names.clone(), name) == Some(position)).map(|(_, data_type)| data_type)
     }
 
-    /// Taking a row of data for the header would lose it in silence.
+    /// Taking a title for the header would misname every column, and taking a row of data would lose it.
     fn check_header(&self, file: &FileInfo, guesses: &[(String, Guess)]) -> Result<()> {
+        // Data frames write their index as a first column with no name.
+        let is_unnamed = |(index, (name, guess)): (usize, &(String, Guess))| {
+            index > 0 && *name == unnamed(index) && !guesses[0].0.starts_with("column") && !guess.data_type().is_null()
+        };
+        if let Some(index) = guesses.iter().enumerate().position(is_unnamed).filter(|_| self.header.is_none()) {
+            return Err(Error::refused(format!(
+                "the first row of {} has no name for column {}; if it is a title, set `skip_rows`, and if not, set header = true",
+                file.url,
+                index + 1
+            )));
+        }
         let typed =
             guesses.iter().filter(|(_, guess)| !matches!(guess.data_type(), DataType::Null | DataType::Utf8View));
         let looks_like_data = |(name, guess): &(String, Guess)| {
@@ -134,6 +148,10 @@ impl Csv {
             Ok(true)
         })
     }
+}
+
+fn unnamed(index: usize) -> String {
+    format!("column{index}")
 }
 
 fn parse_column(

@@ -1,7 +1,7 @@
 //! Reads a CSV file's header, then its records, chunk by chunk.
 
 use super::Csv;
-use super::scan::{Dialect, Scan};
+use super::scan::{Dialect, Record, Scan};
 use super::table::Table;
 use crate::error::{Error, Lesson, Result};
 use crate::format::lines::{Chunk, Lines};
@@ -75,6 +75,9 @@ impl<'a> Records<'a> {
         let mut counts = DELIMITERS.map(|delimiter| (unquoted().filter(|byte| **byte == delimiter).count(), delimiter));
         counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
         let [(most, first), (next, second), ..] = counts;
+        if self.csv.prefers_tabs && (most == 0 || line.contains(&b'\t')) {
+            return Ok(b'\t');
+        }
         if most > 0 && most == next {
             let (first, second) = (char::from(first), char::from(second));
             return Err(self.lines.bad_record(
@@ -105,7 +108,18 @@ impl<'a> Records<'a> {
             let offset = chunk.offset;
             let text = self.lines.decode(chunk)?;
             self.scan_text(offset, text.bytes())?;
-            if let Some(record) = self.scan.records.iter().find(|record| record.fields as usize != self.names.len()) {
+            let is_misfit = |record: &Record| record.fields as usize != self.names.len();
+            if self.scan.records.iter().any(is_misfit) {
+                // A line of only spaces is as good as empty.
+                let is_blank = |record: &Record| {
+                    text.bytes()[record.start as usize..]
+                        .iter()
+                        .find(|byte| **byte != b' ')
+                        .is_some_and(|next| b"\r\n".contains(next))
+                };
+                self.scan.records.retain(|record| !(is_misfit(record) && is_blank(record)));
+            }
+            if let Some(record) = self.scan.records.iter().find(|record| is_misfit(record)) {
                 let remedy = match self.names.len() {
                     1 => "if a title stands above the header, set `skip_rows`; otherwise check `delimiter`",
                     _ => "mend the row, or check `delimiter`, `quote` and `skip_rows`",

@@ -87,6 +87,7 @@ fn reads_files_as_people_save_them() {
     assert_eq!(read("", "a,b\n\"\",5\" nail\n"), "|5\" nail");
     assert_eq!(read("null = 'NA'", "a,b\nNA,\"NA\"\n1,\n"), "NULL|NA\n1|");
     assert_eq!(read("skip_rows = 1", "Report\na,b\n1,2\n"), "1|2");
+    assert_eq!(read("", ",b,\n1,x,\n   \n2,y,\n"), "1|x|NULL\n2|y|NULL");
     assert_eq!(read("quote = ''", "a,b\n\"x,y\n"), "\"x|y");
     assert_eq!(read("header = false\ncolumns = { id = 'Int32' }", "007,x\n"), "7|x");
 }
@@ -99,6 +100,7 @@ fn a_bad_row_names_its_place_and_the_remedy() {
         ("", "a,b\n1,\"x\n2,y\n", "t.csv, line 2, byte 4: a quote is never closed"),
         ("", "a,b\n1,\"x\"y\n", "t.csv, line 2, byte 4: a quoted field has text after its closing quote"),
         ("", "a,b;c\n", "both ',' and ';' could separate the fields"),
+        ("", "Report,,\na,b,c\n1,2,3\n", "has no name for column 2; if it is a title, set `skip_rows`"),
         ("", "1,x\n2,y\n", "could be data or a header"),
         (
             "columns = { a = 'Int64' }",
