@@ -212,7 +212,16 @@ def canonical(rows, columns):
 def check(binary, seed, folder, with_duckdb):
     case = Case(seed, folder)
     table = case.new_input({"k": case.random.choice(list(ARROW_TYPES))})
-    steps = [case.mapped, case.through_a_program, case.aggregated, case.firsts, case.ordered, case.joined, case.joined, case.united]
+    steps = [
+        case.mapped,
+        case.through_a_program,
+        case.aggregated,
+        case.firsts,
+        case.ordered,
+        case.joined,
+        case.joined,
+        case.united,
+    ]
     for step in case.random.choices(steps, k=case.random.randint(1, 3)):
         table = step(table)
     (folder / "job.toml").write_text("\n\n".join(case.toml))

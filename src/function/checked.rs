@@ -46,6 +46,11 @@ impl ScalarUDFImpl for Checked {
         &self.name
     }
 
+    /// The default spells out the operands, which makes planning a long sum take cubic time.
+    fn schema_name(&self, _: &[Expr]) -> Result<String> {
+        Ok(self.name.clone())
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }

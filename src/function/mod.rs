@@ -13,5 +13,6 @@ pub(crate) mod partition;
 pub(crate) mod sql;
 mod sum;
 pub(crate) mod syntax;
+mod time;
 mod trial;
 mod words;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Decimal128Type, Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::{Transformed, TreeNode};
@@ -22,11 +22,9 @@ use datafusion_sql::sqlparser::ast;
 use indexmap::IndexMap;
 
 use super::syntax::{self, Item};
-use super::{checked, floats, json_get, words};
+use super::{checked, floats, json_get, time, words};
 use crate::error::{Error, Result, unknown};
 use crate::format::columns::is_virtual;
-
-const UTC: &str = "UTC";
 
 /// The functions and operators that expressions can use.
 struct Catalog {
@@ -74,7 +72,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(Microseconds))
+        Some(Arc::new(time::Microseconds))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
@@ -115,18 +113,6 @@ impl ContextProvider for Catalog {
 
     fn udwf_names(&self) -> Vec<String> {
         Vec::new()
-    }
-}
-
-/// DataFusion's own timestamps are in nanoseconds, which end in 2262.
-#[derive(Debug)]
-struct Microseconds;
-
-impl TypePlanner for Microseconds {
-    fn plan_type_field(&self, sql_type: &ast::DataType) -> DfResult<Option<FieldRef>> {
-        let ast::DataType::Timestamp(None, zone) = sql_type else { return Ok(None) };
-        let zone = matches!(zone, ast::TimezoneInfo::Tz | ast::TimezoneInfo::WithTimeZone).then(|| UTC.into());
-        Ok(Some(Arc::new(Field::new("", DataType::Timestamp(TimeUnit::Microsecond, zone), true))))
     }
 }
 
@@ -186,6 +172,13 @@ impl Expression {
 
     pub(super) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let values = self.physical.evaluate(batch).and_then(|values| values.into_array(batch.num_rows()));
+        // Arithmetic checks that a decimal fits 128 bits, which hold a little more than its 38 digits.
+        let values = values.and_then(|values| match values.data_type() {
+            DataType::Decimal128(38, _) => {
+                Ok(values.as_primitive::<Decimal128Type>().validate_decimal_precision(38).map(|()| values.clone())?)
+            }
+            _ => Ok(values),
+        });
         values.map_err(|error| Error::from(error).during(format_args!("in `{}`", self.text)))
     }
 }
@@ -249,23 +242,11 @@ impl Scope {
 
     /// Applies this project's rules, then folds constants. In the other order, constants would overflow unchecked.
     fn prepare(&self, expr: Expr) -> Result<Expr> {
-        let in_microseconds = expr.transform_up(|expr| self.in_microseconds(expr))?.data;
-        let checked = self.coerce(in_microseconds)?.transform_up(|expr| checked::rewrite(expr, &self.columns))?.data;
-        Ok(self.simplifier().simplify(checked.transform_up(|expr| floats::rewrite(expr, &self.columns))?.data)?)
-    }
-
-    /// Casts what functions such as `now()` give, unless they were given nanoseconds.
-    fn in_microseconds(&self, expr: Expr) -> DfResult<Transformed<Expr>> {
-        let nanosecond_zone = |expr: &Expr| match expr.get_type(&self.columns) {
-            Ok(DataType::Timestamp(TimeUnit::Nanosecond, zone)) => Some(zone),
-            _ => None,
-        };
-        let Expr::ScalarFunction(call) = &expr else { return Ok(Transformed::no(expr)) };
-        let is_meant = ["to_timestamp_nanos", "arrow_cast", "get_field", "array_element"].contains(&call.name())
-            || call.args.iter().any(|argument| nanosecond_zone(argument).is_some());
-        let Some(zone) = nanosecond_zone(&expr).filter(|_| !is_meant) else { return Ok(Transformed::no(expr)) };
-        let zone = zone.or_else(|| (call.name() == "now").then(|| UTC.into()));
-        expr.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, zone), &self.columns).map(Transformed::yes)
+        let mut expr = self.coerce(expr.transform_up(|expr| time::rewrite_call(expr, &self.columns))?.data)?;
+        for rewrite in [time::rewrite_comparison, checked::rewrite, floats::rewrite] {
+            expr = expr.transform_up(|expr| rewrite(expr, &self.columns))?.data;
+        }
+        Ok(self.simplifier().simplify(expr)?)
     }
 
     fn properties(&self) -> ExecutionProps {

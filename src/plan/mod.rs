@@ -186,7 +186,10 @@ impl Blueprint {
 fn output_format(job: &Job, components: &Components, flow: &Dataflow) -> Result<Arc<dyn OutputFormat>> {
     let output = &job.output;
     match (&output.format, output.compression) {
-        (job::OutputFormat::Parquet, compression) => Ok(Arc::new(ParquetOutput(compression.unwrap_or_default()))),
+        (job::OutputFormat::Parquet, compression) => {
+            ParquetOutput::check(&flow.schema(flow.graph.last()))?;
+            Ok(Arc::new(ParquetOutput(compression.unwrap_or_default())))
+        }
         (job::OutputFormat::Rust(_), Some(_)) => {
             Err(Error::refused("`compression` is for Parquet; compress in the format's own writer")
                 .at("output.compression"))

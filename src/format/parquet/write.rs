@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -13,7 +13,7 @@ use parquet::schema::types::ColumnPath;
 
 use crate::columns::{cast, conform, schema_of, stored_schema};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result, catch_panic};
 use crate::format::{OutputFormat, PartFile};
 use crate::job::Compression;
 use crate::store::StagedWriter;
@@ -26,6 +26,27 @@ struct ParquetPart {
     writer: ArrowWriter<StagedWriter>,
     schema: SchemaRef,
     row_group_memory: usize,
+}
+
+impl ParquetOutput {
+    /// Refuses columns that Parquet cannot hold, before any work is done.
+    pub(crate) fn check(schema: &SchemaRef) -> Result<()> {
+        for field in schema.fields() {
+            let written = catch_panic(|| {
+                let column = schema_of([(field.name(), field.data_type().clone())]);
+                let rows = conform(&column, &[new_null_array(field.data_type(), 1)], 1)?;
+                Ok(ArrowWriter::try_new(std::io::sink(), column, None)?.write(&rows)?)
+            });
+            written.map_err(|_| {
+                Error::refused(format!(
+                    "Parquet cannot hold column `{}`, which is {}; cast it to VARCHAR",
+                    field.name(),
+                    field.data_type()
+                ))
+            })?;
+        }
+        Ok(())
+    }
 }
 
 impl OutputFormat for ParquetOutput {

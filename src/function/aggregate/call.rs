@@ -26,7 +26,15 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(scope: &Scope, call: AggregateFunction, text: &str) -> Result<Self> {
+    pub(super) fn new(scope: &Scope, mut call: AggregateFunction, text: &str) -> Result<Self> {
+        // A column with no value so far has no type, and some functions insist on a number.
+        for argument in &mut call.params.args {
+            if scope.type_of(argument)?.is_null()
+                && ["sum", "avg", "bit_and", "bit_or", "bit_xor"].contains(&call.func.name())
+            {
+                *argument = scope.cast(argument.clone(), &DataType::Int64)?;
+            }
+        }
         let Expr::AggregateFunction(mut call) = scope.coerce(Expr::AggregateFunction(call))? else {
             return Err(Error::refused(format!("`{text}` is not an aggregate")));
         };
