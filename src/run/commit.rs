@@ -9,10 +9,9 @@ use super::Worker;
 use super::destination::{SUCCESS, is_part, list_output};
 use super::ledger::Ledger;
 use super::monitor::Monitor;
-use super::records::{Closed, Decision, Outcome, OutputFile, Report, State, Verdict};
+use super::records::{Closed, Decision, Header, Outcome, OutputFile, Report, State, Verdict};
 use crate::api::Published;
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::Durability;
 use crate::task::part::{OpenUpload, Part};
 
 const REQUESTS_AT_ONCE: usize = 16;
@@ -99,7 +98,7 @@ async fn settle_output(ledger: &Ledger, verdict: &Verdict, publish: &[Part], rem
         let had_marker = old.len() < remove.len();
         had_marker && list_output(store, output).await?.iter().map(|(name, _)| name).eq(&old)
     };
-    if is_whole { store.put(&output.join(SUCCESS), Default::default(), Durability::Synced).await } else { Ok(()) }
+    if is_whole { store.put_marker(&output.join(SUCCESS)).await } else { Ok(()) }
 }
 
 fn report(ledger: &Ledger, outcome: &Outcome, verdict: Verdict, publish: &[Part]) -> Report {
@@ -130,10 +129,11 @@ pub(super) async fn sweep(ledger: &Ledger, monitor: &Monitor) {
     let swept = async {
         abort_uploads(ledger).await?;
         store.delete_folder(&ledger.scratch()).await?;
-        if ledger.header.staging == ledger.scratch() {
-            Ok(())
+        let Header { staging, nonce, .. } = &ledger.header;
+        if *staging != ledger.scratch() && staging.name() == nonce {
+            store.delete_folder(staging).await
         } else {
-            store.delete_folder(&ledger.header.staging).await
+            Ok(())
         }
     };
     if let Err(error) = swept.await {
@@ -143,11 +143,7 @@ pub(super) async fn sweep(ledger: &Ledger, monitor: &Monitor) {
 
 async fn abort_uploads(ledger: &Ledger) -> Result<()> {
     let (store, folder) = (ledger.store(), ledger.uploads());
-    let records = if ledger.header.output.is_local() {
-        Vec::new()
-    } else {
-        store.list_where(&folder, |name| !name.contains('#')).await?
-    };
+    let records = if ledger.header.output.is_local() { Vec::new() } else { store.list_records(&folder).await? };
     let abort = |record: crate::store::FileInfo| async move {
         if let Some(upload) = store.read_record::<OpenUpload>(&record.url).await? {
             store.abort_upload(&upload.target, &upload.id).await?;

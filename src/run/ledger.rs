@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Closed, Header, Outcome, PlanRecord, Report, Verdict};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::graph::Source;
 use crate::store::{Durability, Location, Store};
 use crate::task::part::PartPlace;
@@ -44,10 +44,12 @@ impl History for Report {
     const NAME: &str = "report.json";
 }
 
+const TOKEN_DIGITS: usize = 12;
+
 pub(super) fn random_token() -> String {
     // `RandomState` is seeded by the operating system, so pods that start together still differ.
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
-    format!("{:012x}", random >> 16)
+    format!("{random:016x}")[..TOKEN_DIGITS].to_owned()
 }
 
 /// The folder of one run.
@@ -81,7 +83,16 @@ impl RunFolder {
         struct Front {
             run: Header,
         }
-        Ok(self.store.read_record::<Front>(&self.folder.join(PlanRecord::NAME)).await?.map(|front| front.run))
+        let place = self.folder.join(PlanRecord::NAME);
+        match self.store.read_record::<Front>(&place).await? {
+            // Folders with this name are deleted, so it must be a token and nothing else.
+            Some(Front { run })
+                if run.nonce.len() != TOKEN_DIGITS || !run.nonce.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
+                Err(Error::refused(format!("the record {place} is damaged; remove its run's folder")))
+            }
+            front => Ok(front.map(|front| front.run)),
+        }
     }
 
     pub(super) async fn read<T: History>(&self) -> Result<Option<T>> {

@@ -63,7 +63,7 @@ fn is_known_dead(worker: &Heartbeat) -> bool {
 }
 
 async fn possible_workers(ledger: &Ledger) -> Result<Vec<Heartbeat>> {
-    let (store, files) = (ledger.store(), ledger.store().list(&ledger.workers()).await?);
+    let (store, files) = (ledger.store(), ledger.store().list_records(&ledger.workers()).await?);
     let records = try_join_all(files.iter().map(|file| store.get(&file.url))).await?;
     // A power cut can leave a record that was never synced unreadable.
     let workers = records.iter().flatten().filter_map(|bytes| serde_json::from_slice(bytes).ok());

@@ -93,7 +93,7 @@ impl Phase<'_> {
         let mut standings: Vec<Standing> =
             self.tasks.iter().map(|task| Standing { bytes: task.bytes(), ..Standing::default() }).collect();
         let mut finished = Vec::new();
-        for file in store.list_where(&self.folder(), |name| !name.contains('#')).await? {
+        for file in store.list_records(&self.folder()).await? {
             let record =
                 file.url.name().split_once('.').and_then(|(task, kind)| Some((task.parse::<usize>().ok()?, kind)));
             match record.filter(|(task, _)| *task < standings.len()) {

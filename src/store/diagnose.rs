@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::io;
 
+use object_store::client::HttpError;
 use object_store::{Error as StoreError, RetryError};
 
 use super::Location;
@@ -84,4 +85,19 @@ pub(super) fn diagnose_io(action: &str, location: &Location, error: &io::Error) 
         _ => (ErrorKind::Failed, ""),
     };
     Error::new(kind, format!("cannot {action} {location}: {error}{remedy}"))
+}
+
+/// Sends a request that is safe to repeat, and again if its reply is cut short. `object_store` retries
+/// every other kind of trouble itself, but not that, unless the request is a plain read.
+pub(super) async fn until_answered<T, F: Future<Output = Result<T, StoreError>>>(
+    request: impl Fn() -> F,
+) -> Result<T, StoreError> {
+    const TRIES: usize = 5;
+    for _ in 1..TRIES {
+        match request().await {
+            Err(error) if cause::<HttpError>(&error).is_some() && cause::<RetryError>(&error).is_none() => {}
+            answer => return answer,
+        }
+    }
+    request().await
 }

@@ -1,5 +1,6 @@
 //! What local disk needs beyond `object_store`.
 
+use std::fs::File;
 use std::io::{self, ErrorKind::NotFound};
 use std::path::{Path, PathBuf};
 
@@ -60,12 +61,22 @@ pub(super) fn remove_folder(folder: &Location) -> Result<()> {
     }
 }
 
+/// `object_store` would write under another name first, which a crash could leave in an output folder.
+pub(super) fn create_empty(file: &Location) -> Result<()> {
+    let create = |path: &Path| {
+        [File::create(path), File::open(path.parent().unwrap_or(path))]
+            .into_iter()
+            .try_for_each(|opened| opened?.sync_all())
+    };
+    file.path().map_or(Ok(()), |path| create(&path)).map_err(|error| diagnose_io("write", file, &error))
+}
+
 /// Creates a folder and its parents so that they survive a power cut.
 pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
     create_folder(parent)?;
     std::fs::create_dir_all(folder)?;
-    std::fs::File::open(parent)?.sync_all()
+    File::open(parent)?.sync_all()
 }
 
 fn nearest_existing(location: &Location) -> Option<PathBuf> {

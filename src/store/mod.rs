@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use self::diagnose::diagnose;
+use self::diagnose::{diagnose, until_answered};
 pub(crate) use self::local::{can_rename, check_writable};
 pub(crate) use self::location::Location;
 pub(crate) use self::prefetch::{Fetch, Pending, Prefetch};
@@ -169,12 +169,13 @@ impl Store {
             let folder = folder.clone();
             self.blocking(move || local::walk(&folder, wanted)).await?
         } else {
-            let listing = backend.objects.list(Some(&path)).map_ok(|meta| file_info(folder, meta));
+            let listing = until_answered(|| {
+                backend.objects.list(Some(&path)).map_ok(|meta| file_info(folder, meta)).try_collect::<Vec<_>>()
+            });
+            let mut files = listing.await.map_err(|error| diagnose("list", folder, &error))?;
             // The marker object `folder/` is listed under the folder's own name.
-            let is_wanted =
-                move |file: &FileInfo| file.url.below(folder).is_some_and(|rest| !rest.is_empty() && wanted(rest));
-            let files = listing.try_filter(move |file| std::future::ready(is_wanted(file))).try_collect::<Vec<_>>();
-            files.await.map_err(|error| diagnose("list", folder, &error))?
+            files.retain(|file| file.url.below(folder).is_some_and(|rest| !rest.is_empty() && wanted(rest)));
+            files
         };
         files.sort_by(|a, b| a.url.cmp(&b.url));
         Ok(files)
@@ -183,7 +184,7 @@ impl Store {
     /// The names of the folders directly in `folder`.
     pub(crate) async fn folders(&self, folder: &Location) -> Result<Vec<String>> {
         let (backend, path) = self.backend(folder).await?;
-        let listing = backend.objects.list_with_delimiter(Some(&path)).await;
+        let listing = until_answered(|| backend.objects.list_with_delimiter(Some(&path))).await;
         let folders = listing.map_err(|error| diagnose("list", folder, &error))?.common_prefixes;
         Ok(folders.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
@@ -194,15 +195,24 @@ impl Store {
             return Ok(());
         }
         let (backend, _) = self.backend(folder).await?;
-        let paths: Vec<_> = names.iter().map(|name| Ok(Path::parse(folder.join(name).key())?)).collect();
-        let mut deletions = backend.objects.delete_stream(futures::stream::iter(paths).boxed());
-        while let Some(deletion) = deletions.next().await {
-            match deletion {
-                Ok(_) | Err(StoreError::NotFound { .. }) => {}
-                Err(error) => return Err(diagnose("delete from", folder, &error)),
-            }
+        let delete_all = || {
+            let paths: Vec<_> = names.iter().map(|name| Ok(Path::parse(folder.join(name).key())?)).collect();
+            let deletions = backend.objects.delete_stream(futures::stream::iter(paths).boxed());
+            deletions
+                .filter(|deletion| std::future::ready(!matches!(deletion, Err(StoreError::NotFound { .. }))))
+                .map_ok(drop)
+                .try_collect()
+        };
+        until_answered(delete_all).await.map_err(|error| diagnose("delete from", folder, &error))
+    }
+
+    /// Writes an empty file, durably.
+    pub(crate) async fn put_marker(&self, location: &Location) -> Result<()> {
+        if !location.is_local() {
+            return self.put(location, PutPayload::new(), Durability::Synced).await;
         }
-        Ok(())
+        let location = location.clone();
+        self.blocking(move || local::create_empty(&location)).await
     }
 
     /// Removes a folder and everything in it.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Durability, Location, Store};
+use super::{Durability, FileInfo, Location, Store};
 use crate::error::{Error, Lesson, Result};
 
 /// The format of the records that this release writes.
@@ -46,6 +46,11 @@ fn decode<T: DeserializeOwned>(location: &Location, bytes: &[u8]) -> Result<T> {
 }
 
 impl Store {
+    /// The records in a folder. On disk, one that is still being written has `#` in its name.
+    pub(crate) async fn list_records(&self, folder: &Location) -> Result<Vec<FileInfo>> {
+        self.list_where(folder, |name| !name.contains('#')).await
+    }
+
     pub(crate) async fn read_record<T: DeserializeOwned>(&self, location: &Location) -> Result<Option<T>> {
         self.get(location).await?.map(|bytes| decode(location, &bytes)).transpose()
     }

@@ -14,7 +14,7 @@ use object_store::{Error as StoreError, ObjectStoreExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::diagnose::{diagnose, diagnose_io};
+use super::diagnose::{diagnose, diagnose_io, until_answered};
 use super::{Location, Pending, Store, local};
 use crate::error::{Error, Result};
 use crate::memory::MIB;
@@ -58,7 +58,9 @@ impl StagedWriter {
             let (opener, target) = (store.clone(), target.clone());
             let id = store.spawn(async move {
                 let (uploads, path) = opener.uploads(&target).await?;
-                uploads.create_multipart(&path).await.map_err(|error| diagnose("write", &target, &error))
+                until_answered(|| uploads.create_multipart(&path))
+                    .await
+                    .map_err(|error| diagnose("write", &target, &error))
             });
             (Staged::Upload { id: id.wait()?, parts: Vec::new() }, None)
         };
@@ -165,8 +167,8 @@ impl Store {
             }
             Staged::Upload { id, parts } => {
                 let (uploads, path) = self.uploads(target).await?;
-                let parts = parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
-                uploads.complete_multipart(&path, id, parts).await.map(drop)
+                let parts = || parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
+                until_answered(|| uploads.complete_multipart(&path, id, parts())).await.map(drop)
             }
         };
         match published {

@@ -1,14 +1,14 @@
 //! A real MinIO on loopback, with one bucket, for as long as the value lives.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 
-use crate::sandbox::{ACCESS_KEY, SECRET_KEY, Sandbox, http, tool, wait_until};
+use crate::sandbox::{ACCESS_KEY, SECRET_KEY, Sandbox, http, project, tool, wait_until};
 
 pub struct Minio {
-    server: Child,
+    _server: Stopped,
     endpoint: String,
     _data: Sandbox,
 }
@@ -16,7 +16,7 @@ pub struct Minio {
 impl Minio {
     /// Starts a server with the bucket `lake`, and points `sandbox` at it.
     pub fn start(sandbox: &mut Sandbox) -> Self {
-        let (address, data) = (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(), Sandbox::new());
+        let (address, data) = (free_address(), Sandbox::new());
         let mut command = data.command(tool("minio/bin/minio"));
         command.envs([
             ("MINIO_ROOT_USER", ACCESS_KEY),
@@ -30,10 +30,29 @@ impl Minio {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let minio = Self { server, endpoint: format!("http://{address}"), _data: data };
+        let minio = Self { _server: Stopped(server), endpoint: format!("http://{address}"), _data: data };
         wait_until(|| minio.request("PUT", "lake", b"").is_some_and(|(status, _)| status == 200));
         sandbox.environment.insert("AWS_ENDPOINT_URL", minio.endpoint.clone());
         minio
+    }
+
+    /// Points `sandbox` at a proxy that fails or cuts this share of the requests. It ends with the value returned.
+    pub fn behind_faults(&self, sandbox: &mut Sandbox, share: f64) -> Stopped {
+        let address = free_address();
+        let (port, upstream) = (address.port().to_string(), self.endpoint.rsplit(':').next().unwrap());
+        let mut proxy = sandbox.command(tool("python/bin/python"));
+        proxy.arg(project("tests/s3proxy.py")).args([
+            "--listen",
+            &port,
+            "--upstream",
+            upstream,
+            "--faults",
+            &share.to_string(),
+        ]);
+        let proxy = Stopped(proxy.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        wait_until(|| TcpStream::connect(address).is_ok());
+        sandbox.environment.insert("AWS_ENDPOINT_URL", format!("http://{address}"));
+        proxy
     }
 
     fn request(&self, method: &str, path: &str, body: &[u8]) -> Option<(u16, String)> {
@@ -63,9 +82,15 @@ impl Minio {
     }
 }
 
-impl Drop for Minio {
+/// A server that is stopped when the test ends.
+pub struct Stopped(Child);
+
+impl Drop for Stopped {
     fn drop(&mut self) {
-        self.server.kill().unwrap();
-        self.server.wait().unwrap();
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
+}
+
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }

@@ -4,7 +4,7 @@ use std::process::Child;
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Ended, Sandbox, WORD_COUNT, signal, text_and_counts, wait_until};
+use crate::sandbox::{Ended, Sandbox, WORD_COUNT, project, signal, text_and_counts, wait_until};
 
 const RUN: &str = "run job.toml --input in --output lake/out --report report.json";
 /// Hundreds of tasks, so that there is time to step in.
@@ -182,4 +182,20 @@ fn every_record_fits_its_schema() {
     assert_eq!(sandbox.python("check_records.py", &["lake/_bucketmill"]), "done plan worker\n");
     sandbox.bucketmill(SLOW_RUN).succeeds();
     assert_eq!(sandbox.python("check_records.py", &["lake/_bucketmill"]), "closed outcome plan report verdict\n");
+}
+
+#[test]
+fn history_in_the_first_format_still_opens() {
+    let (sandbox, _) = word_count(10);
+    for record in HISTORY {
+        sandbox.write(
+            &format!("lake/_bucketmill/out/run-000001/{record}"),
+            std::fs::read(project("tests/history/v1").join(record)).unwrap(),
+        );
+    }
+    sandbox.bucketmill(RUN).succeeds();
+    assert_eq!(sandbox.json("report.json")["run"], 2);
+    let report: bucketmill::Report =
+        serde_json::from_value(sandbox.json("lake/_bucketmill/out/run-000001/report.json")).unwrap();
+    assert_eq!((report.state, report.files[0].rows), (bucketmill::State::Succeeded, 2));
 }

@@ -127,3 +127,19 @@ fn trouble_at_the_start_names_its_cause() {
 fn an_unreachable_store_exits_75() {
     Sandbox::new().write("job.toml", "").bucketmill(RUN).exits(75, "the store is unreachable");
 }
+
+#[test]
+fn failed_and_cut_replies_change_nothing() {
+    let mut sandbox = Sandbox::new();
+    let (minio, (text, counts)) = (Minio::start(&mut sandbox), text_and_counts(1, 300, 200));
+    minio.put("in/a.txt", text);
+    let _proxy = minio.behind_faults(&mut sandbox, 0.1);
+    for _ in 0..3 {
+        sandbox
+            .write("job.toml", WORD_COUNT)
+            .bucketmill(&format!("{RUN} --overwrite --split-size 4KB -D mapreduce.job.reduces=6"))
+            .succeeds();
+        assert_eq!((sandbox.counter("MAP_INPUT_RECORDS"), minio.keys("out/").len()), (300, 7));
+    }
+    assert_eq!(sandbox.sorted_rows("s3://lake/out"), counts);
+}
