@@ -57,7 +57,7 @@ pub(super) struct JobFlags {
     #[arg(long, env = "BUCKETMILL_OVERWRITE", num_args = 0..=1, require_equals = true, default_missing_value = "all",
         default_value = "false", hide_default_value = true, value_name = "all", value_parser = overwrite, action = clap::ArgAction::Set)]
     pub overwrite: bool,
-    /// Ceiling on the process's memory [default: 60% of the cgroup limit or RAM]
+    /// The budget for the process's memory [default: 60% of the cgroup limit or RAM]
     #[arg(long, env = "BUCKETMILL_MEMORY", value_name = "SIZE", value_parser = size)]
     memory: Option<u64>,
     /// Tasks at once [default: the cores that the process may use]
