@@ -184,7 +184,12 @@ impl JobFile {
             (Some("invalid type: map, expected a sequence"), _) => {
                 Error::refused("a list is needed here; a stage starts with [[stage]], in double brackets")
             }
-            _ => Error::refused(message.replace("a sequence", "a list in [brackets]")),
+            _ => Error::refused(
+                message
+                    .replace("a sequence", "a list in [brackets]")
+                    .replace("a nonzero u64", "a number above 0")
+                    .replace("a nonzero u32", "a number above 0"),
+            ),
         };
         self.point_at(error.span().map_or(0, |span| span.start), refusal)
     }

@@ -1,5 +1,6 @@
 //! Reads Parquet. A row group belongs to the split in which it starts.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -122,6 +123,10 @@ fn read_footer(file: &FileInfo, io: &Reading) -> Result<ArrowReaderMetadata> {
         let metadata =
             Arc::new(ParquetMetaDataReader::decode_metadata(&tail[tail.len() - length..tail.len() - FOOTER_SIZE])?);
         let schema = reading_schema(&ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?);
+        let mut seen = HashSet::new();
+        if let Some(name) = names(&schema).find(|name| !seen.insert(*name)) {
+            return Err(Error::bad_input(format!("{} has two columns named `{name}`; rename one", file.url)));
+        }
         Ok(ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(Arc::new(schema)))?)
     })
 }
@@ -237,6 +242,17 @@ mod tests {
                 assert!(read_all(&ParquetInput, &file, size, &scratch.store).unwrap() == expected, "splits of {size}");
             }
         }
+    }
+
+    #[test]
+    fn two_columns_with_one_name_are_an_error() {
+        let column = Arc::new(Int64Array::from(vec![1])) as ArrayRef;
+        let table = RecordBatch::try_from_iter([("n", column.clone()), ("n", column)]).unwrap();
+        let writer = ArrowWriter::try_new(Vec::new(), table.schema(), None).unwrap();
+        let scratch = Scratch::new();
+        let error =
+            read_all(&ParquetInput, &scratch.write("t.parquet", writer.into_inner().unwrap()), 1, &scratch.store);
+        assert!(error.unwrap_err().to_string().contains("t.parquet has two columns named `n`"));
     }
 
     #[test]
