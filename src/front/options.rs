@@ -15,7 +15,7 @@ use crate::store::Location;
 pub struct Options {
     /// Replace a finished output, once the new one is complete.
     pub overwrite: bool,
-    /// The ceiling on the process's memory, in bytes.
+    /// The budget for the process's memory, in bytes.
     pub memory: Option<u64>,
     /// Tasks at once.
     pub threads: Option<usize>,

@@ -101,9 +101,9 @@ impl Sampler<'_> {
     /// Keys from the start of `site`. Errors in the data are left for the tasks to report.
     fn keys_at(&self, site: &Split) -> Result<RecordBatch> {
         let (schema, positions, context) = (self.shuffle.key_schema()?, &self.shuffle.mapped_key, Context::default());
-        let functions = self.functions.iter();
+
         let mut operators: Vec<Box<dyn Operator>> =
-            functions.map(|function| function.clone().start(&context)).collect::<Result<_>>()?;
+            self.functions.iter().map(|function| function.clone().start(&context)).collect::<Result<_>>()?;
         let mut keys = Vec::new();
         let mut keep = |rows: RecordBatch| {
             keys.push(thin(&rows.project(positions)?, self.keys_per_site, &schema)?);

@@ -1,6 +1,6 @@
 //! Moves rows from maps to reduces through the store: keys, partitions, spills, sorting and merging.
 //!
-//! The map side does not sort. It scatters rows into many small partitions, and the reduce side sorts or
+//! As a rule the map side does not sort. It scatters rows into many small partitions, and the reduce side sorts or
 //! groups one of those at a time, in the processor's cache.
 
 pub(crate) mod buffer;

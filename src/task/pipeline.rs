@@ -112,8 +112,8 @@ impl<'a> Pipeline<'a> {
             }
             Exit::Shuffle(buffers) => {
                 self.count_map_output(&rows);
-                let side = position.min(buffers.len() - 1);
-                buffers[side].as_mut().map_or_else(
+                let side = self.flow.stages[stage].shuffle.as_ref().map(|shuffle| shuffle.side_of(position));
+                side.and_then(|side| buffers[side].as_mut()).map_or_else(
                     || Err(Error::failed("rows came from a side that this task does not read")),
                     |buffer| buffer.push(rows),
                 )
