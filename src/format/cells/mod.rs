@@ -14,7 +14,7 @@ use super::lines::{Lines, Passage};
 use crate::columns::parse::{Misfit, parse_exactly};
 use crate::columns::text::Text;
 use crate::columns::{names, schema_of};
-use crate::error::{Result, excerpt, unknown};
+use crate::error::{Error, Result, excerpt, unknown};
 
 /// A column whose type the job gives.
 #[derive(Debug, Clone)]
@@ -77,21 +77,19 @@ pub(super) trait Cells {
     fn record(&self, row: usize) -> Range<u32>;
 
     fn retain(&mut self, is_kept: &[bool]);
+}
 
+/// Cells that can be read as typed columns.
+pub(super) trait TypedCells: Cells {
     /// A column in the type that was guessed for it, or the first row that does not fit, with its value.
-    fn guessed(&self, text: &Text, column: usize, data_type: &DataType) -> Result<ArrayRef, (usize, String)>;
+    fn guessed(&self, text: &Text, column: usize, to: &DataType) -> Result<ArrayRef, (usize, String)>;
 
-    fn declared(
-        &self,
-        text: &Text,
-        column: usize,
-        rows: Range<usize>,
-        data_type: &DataType,
-    ) -> Result<ArrayRef, Misfit>;
+    /// Some rows of a column, in the type that the job gives it.
+    fn declared(&self, text: &Text, column: usize, rows: Range<usize>, to: &DataType) -> Result<ArrayRef, Misfit>;
 }
 
 /// Cells whose values are plain text.
-pub(super) trait TextCells {
+pub(super) trait TextCells: Cells {
     /// Gives the span of the value in a column, for a row that counts from `first`. `None` is null.
     fn spans(&self, text: &Text, column: usize, first: usize) -> impl Fn(usize) -> Option<Range<u32>>;
 
@@ -99,12 +97,15 @@ pub(super) trait TextCells {
         text.column(rows.len(), self.spans(text, column, rows.start))
     }
 
-    /// Those that are not null.
+    /// The values of a column that are not null.
     fn values<'t>(&self, text: &'t Text, column: usize, rows: usize) -> impl Iterator<Item = &'t [u8]> {
         (0..rows).filter_map(self.spans(text, column, 0)).map(|span| text.slice(&span))
     }
+}
 
-    fn guess(&self, text: &Text, column: usize, rows: usize, to: &DataType) -> Result<ArrayRef, (usize, String)> {
+impl<C: TextCells> TypedCells for C {
+    fn guessed(&self, text: &Text, column: usize, to: &DataType) -> Result<ArrayRef, (usize, String)> {
+        let rows = self.rows();
         if to.is_string() {
             return Ok(std::sync::Arc::new(self.strings(text, column, 0..rows)));
         }
@@ -113,7 +114,7 @@ pub(super) trait TextCells {
     }
 
     /// By the rules of SQL's `CAST`. Spaces around a value that is not text mean nothing.
-    fn declare(&self, text: &Text, column: usize, rows: Range<usize>, to: &DataType) -> Result<ArrayRef, Misfit> {
+    fn declared(&self, text: &Text, column: usize, rows: Range<usize>, to: &DataType) -> Result<ArrayRef, Misfit> {
         if *to == DataType::Int64
             && let Ok(numbers) = guess::parse(text.bytes(), rows.len(), self.spans(text, column, rows.start), to)
         {
@@ -143,7 +144,7 @@ pub(super) struct Sifted<'a, C> {
 
 /// Rejects the records that were flagged, and those that do not fit a `checked` column.
 /// Those columns are read whether the job uses them or not, so that its rows do not depend on that.
-pub(super) fn sift<'a, C: Cells>(
+pub(super) fn sift<'a, C: TypedCells>(
     cells: &'a mut C,
     passage: &'a mut Passage,
     lines: &'a Lines<'a>,
@@ -156,19 +157,8 @@ pub(super) fn sift<'a, C: Cells>(
             declared.push((column, values));
             continue;
         }
-        let (mut suspects, mut misfits) = (Vec::from([0..cells.rows(); 1].as_slice()), Vec::new());
-        while let Some(rows) = suspects.pop() {
-            match parse(rows.clone()) {
-                Err(misfit) if rows.len() == 1 => misfits.push((rows.start, misfit.problem)),
-                Err(misfit) if rows.is_empty() => return Err(crate::error::Error::bad_input(misfit.problem)),
-                Err(_) => {
-                    suspects.extend([rows.start..rows.start + rows.len() / 2, rows.start + rows.len() / 2..rows.end])
-                }
-                Ok(_) => {}
-            }
-        }
         let mut is_kept = vec![true; cells.rows()];
-        for (row, problem) in misfits {
+        for (row, problem) in find_misfits(0..cells.rows(), parse)? {
             let problem = format!("in column `{name}`, {problem}; mend the value, or change the type in `columns`");
             passage.flag(cells.record(row), problem);
             is_kept[row] = false;
@@ -180,7 +170,25 @@ pub(super) fn sift<'a, C: Cells>(
     Ok(Sifted { cells, passage, lines, declared })
 }
 
-impl<C: Cells> Sifted<'_, C> {
+/// Each of `rows` that `parse` refuses, with its problem. They are found by halving, since most rows fit.
+fn find_misfits(
+    rows: Range<usize>,
+    parse: impl Fn(Range<usize>) -> Result<ArrayRef, Misfit>,
+) -> Result<Vec<(usize, String)>> {
+    let (mut suspects, mut misfits) = (vec![rows], Vec::new());
+    while let Some(rows) = suspects.pop() {
+        let middle = rows.start + rows.len() / 2;
+        match parse(rows.clone()) {
+            Err(misfit) if rows.len() == 1 => misfits.push((rows.start, misfit.problem)),
+            Err(misfit) if rows.is_empty() => return Err(Error::bad_input(misfit.problem)),
+            Err(_) => suspects.extend([rows.start..middle, middle..rows.end]),
+            Ok(_) => {}
+        }
+    }
+    Ok(misfits)
+}
+
+impl<C: TypedCells> Sifted<'_, C> {
     pub(super) fn offset(&self, row: usize) -> u64 {
         self.passage.offset + u64::from(self.cells.record(row).start)
     }

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, StringViewArray};
-use arrow::datatypes::DataType;
+use arrow::array::StringViewArray;
 
 use super::scan::{Dialect, Scan};
-use crate::columns::parse::Misfit;
 use crate::columns::text::Text;
 use crate::format::cells::{Cells, TextCells, retain_rows};
 
@@ -57,19 +55,5 @@ impl Cells for Table<'_> {
 
     fn retain(&mut self, is_kept: &[bool]) {
         retain_rows(&mut self.scan.records, 1, is_kept);
-    }
-
-    fn guessed(&self, text: &Text, column: usize, data_type: &DataType) -> Result<ArrayRef, (usize, String)> {
-        self.guess(text, column, self.rows(), data_type)
-    }
-
-    fn declared(
-        &self,
-        text: &Text,
-        column: usize,
-        rows: Range<usize>,
-        data_type: &DataType,
-    ) -> Result<ArrayRef, Misfit> {
-        self.declare(text, column, rows, data_type)
     }
 }

@@ -16,7 +16,7 @@ use crate::columns::parse::{Misfit, parse_exactly};
 use crate::columns::simd::Literal;
 use crate::columns::text::Text;
 use crate::error::excerpt;
-use crate::format::cells::{Cells, guess, retain_rows};
+use crate::format::cells::{Cells, TypedCells, guess, retain_rows};
 use crate::format::lines::Passage;
 
 const ONE_OBJECT_A_LINE: &str = "JSON Lines has one whole object on each line; \
@@ -50,17 +50,18 @@ impl Objects {
         let mut is_raw = Vec::new();
         let keys = keys.map(|(name, reading)| {
             is_raw.extend(reading);
-            (
-                name.to_owned(),
-                Key {
-                    column: reading.map(|_| is_raw.len() - 1),
-                    seen_in: 0,
-                    written: Literal::new(format!("{}:", serde_json::Value::from(name)).as_bytes()),
-                },
-            )
+            let written = Literal::new(format!("{}:", serde_json::Value::from(name)).as_bytes());
+            (name.to_owned(), Key { column: reading.map(|_| is_raw.len() - 1), seen_in: 0, written })
         });
-        let (keys, lines, values, new_keys) = (keys.collect(), Vec::new(), Vec::new(), Vec::new());
-        Self { keys, is_raw, lines, values, records_seen: 0, has_escapes: false, new_keys }
+        Self {
+            keys: keys.collect(),
+            is_raw,
+            lines: Vec::new(),
+            values: Vec::new(),
+            records_seen: 0,
+            has_escapes: false,
+            new_keys: Vec::new(),
+        }
     }
 
     pub(super) fn column_of(&self, key: &str) -> Option<usize> {
@@ -240,10 +241,12 @@ impl Cells for Objects {
         retain_rows(&mut self.lines, 1, is_kept);
         retain_rows(&mut self.values, self.is_raw.len(), is_kept);
     }
+}
 
-    fn guessed(&self, text: &Text, column: usize, data_type: &DataType) -> Result<ArrayRef, (usize, String)> {
+impl TypedCells for Objects {
+    fn guessed(&self, text: &Text, column: usize, to: &DataType) -> Result<ArrayRef, (usize, String)> {
         let span = self.spans(column, 0);
-        let parsed = match data_type {
+        let parsed = match to {
             strings if strings.is_string() => Ok(Arc::new(self.strings(text, column)) as ArrayRef),
             nested if nested.is_nested() => {
                 shape::parse(&text.column(self.rows(), span).iter().collect::<Vec<_>>(), nested)
@@ -254,15 +257,9 @@ impl Cells for Objects {
         parsed.map_err(|row| (row, text.column(1, self.spans(column, row)).value(0).to_owned()))
     }
 
-    fn declared(
-        &self,
-        text: &Text,
-        column: usize,
-        rows: Range<usize>,
-        data_type: &DataType,
-    ) -> Result<ArrayRef, Misfit> {
+    fn declared(&self, text: &Text, column: usize, rows: Range<usize>, to: &DataType) -> Result<ArrayRef, Misfit> {
         let values = text.column(rows.len(), self.spans(column, rows.start));
         let scalars = |values: &[Option<&str>], data_type: &DataType| from_scalars(values, data_type, parse_exactly);
-        from_texts_with(&values.iter().collect::<Vec<_>>(), data_type, &scalars)
+        from_texts_with(&values.iter().collect::<Vec<_>>(), to, &scalars)
     }
 }

@@ -4,9 +4,6 @@ mod pattern;
 
 use std::ops::Range;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
-
 use self::pattern::{Matcher, Pattern};
 use super::cells::guess::Guess;
 use super::cells::{Cells, Sifted, TextCells, Typing, retain_rows, sift};
@@ -14,7 +11,6 @@ use super::columns::Columns;
 use super::lines::{Ending, Lines, Passage, Storage};
 use super::{Description, InputFormat, Reading, Split, Splitting, sample};
 use crate::columns::names;
-use crate::columns::parse::Misfit;
 use crate::columns::text::Text;
 use crate::error::{Error, Lesson, Result};
 use crate::job::Input;
@@ -79,20 +75,6 @@ impl Cells for Table<'_> {
     fn retain(&mut self, is_kept: &[bool]) {
         retain_rows(&mut self.lines, 1, is_kept);
         self.groups.iter_mut().for_each(|group| retain_rows(group, 1, is_kept));
-    }
-
-    fn guessed(&self, text: &Text, column: usize, data_type: &DataType) -> Result<ArrayRef, (usize, String)> {
-        self.guess(text, column, self.rows(), data_type)
-    }
-
-    fn declared(
-        &self,
-        text: &Text,
-        column: usize,
-        rows: Range<usize>,
-        data_type: &DataType,
-    ) -> Result<ArrayRef, Misfit> {
-        self.declare(text, column, rows, data_type)
     }
 }
 

@@ -93,12 +93,12 @@ fn add_steps(syntax: &Hir, groups: &[usize], steps: &mut Vec<Step>) -> Option<()
 }
 
 /// For each column, its span in each line.
-type Cells = Vec<Vec<Option<Range<u32>>>>;
+type CellSpans = Vec<Vec<Option<Range<u32>>>>;
 
 /// Takes each step once along each line, and tells which lines got to the end. The lines go step by step together,
 /// so that the processor can work on several at once.
 #[inline(always)]
-fn walk<S: Simd>(simd: S, steps: &[Step], text: &[u8], lines: &[Range<u32>], cells: &mut Cells) -> Vec<bool> {
+fn walk<S: Simd>(simd: S, steps: &[Step], text: &[u8], lines: &[Range<u32>], cells: &mut CellSpans) -> Vec<bool> {
     let (mut rests, mut is_match) = (lines.to_vec(), vec![true; lines.len()]);
     for step in steps {
         let walkers = rests.iter_mut().zip(&mut is_match);
@@ -139,7 +139,7 @@ pub(super) struct Matcher<'a> {
 
 impl Matcher<'_> {
     /// Tells which of the `lines` of `text` match, and sets the cells of those.
-    pub(super) fn cut(&mut self, text: &[u8], lines: &[Range<u32>], cells: &mut Cells) -> Vec<bool> {
+    pub(super) fn cut(&mut self, text: &[u8], lines: &[Range<u32>], cells: &mut CellSpans) -> Vec<bool> {
         let Pattern { steps, groups, .. } = self.pattern;
         cells.resize(groups.len(), Vec::new());
         cells.iter_mut().for_each(|column| column.resize(lines.len(), None));
