@@ -8,7 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::params::{Language, fill};
-use crate::error::{Error, Result, excerpt, unknown, without_password};
+use crate::error::{Error, ErrorKind, Result, excerpt, unknown, without_password};
 use crate::job::{Input, Job, OneOrMore};
 use crate::mysql;
 use crate::properties;
@@ -47,45 +47,40 @@ impl JobFile {
     pub(crate) fn job(&self, overrides: &Overrides) -> Result<Job> {
         let mut root = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
         let table = root.get_mut();
-        // A path that is replaced need not have its parameters set.
-        for (section, is_replaced) in [("input", !overrides.inputs.is_empty()), ("output", overrides.output.is_some())]
-        {
-            if is_replaced && let Some(DeValue::Table(section)) = table.get_mut(section).map(Spanned::get_mut) {
-                section.remove("path");
-                section.remove("manifest");
-            }
-        }
+        remove_replaced_paths(table, overrides);
         for (key, value) in table.iter_mut() {
-            self.fill_params(value, Language::Plain.under(key.get_ref()), &overrides.params)?;
+            self.fill_params(value, &[key.get_ref()], &overrides.params)?;
         }
         let mut properties = BTreeMap::new();
         if let Some(value) = table.remove("properties") {
             self.flatten_properties("", &value, &mut properties)?;
         }
         let mut job = Job::deserialize(toml::de::Deserializer::from(root)).map_err(|error| self.explain(&error))?;
-        (job.properties, job.folder) = (properties, self.path.parent().unwrap_or(Path::new("")).to_owned());
-        job.properties = properties::merge(job.properties.into_iter().chain(overrides.properties.iter().cloned()));
+        job.folder = self.path.parent().unwrap_or(Path::new("")).to_owned();
+        job.properties = properties::merge(properties.into_iter().chain(overrides.properties.iter().cloned()));
         job.name = (job.name.or_else(|| job.properties.get("mapreduce.job.name").cloned()))
             .or_else(|| self.path.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
-        self.resolve_paths(&mut job, overrides).map_err(|error| self.locate(error))?;
+        resolve_paths(&mut job, overrides).map_err(|error| self.locate(error))?;
         Ok(job)
     }
 
     fn fill_params(
         &self,
         value: &mut Spanned<DeValue>,
-        language: Language,
+        keys: &[&str],
         params: &BTreeMap<String, String>,
     ) -> Result<()> {
         let start = value.span().start;
         match value.get_mut() {
             DeValue::String(text) => {
-                *text = fill(text, language, params).map_err(|error| self.point_at(start, error))?.into()
+                *text = fill(text, Language::at(keys), params).map_err(|error| self.point_at(start, error))?.into()
             }
-            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.fill_params(item, language, params))?,
-            DeValue::Table(table) => table
-                .iter_mut()
-                .try_for_each(|(key, value)| self.fill_params(value, language.under(key.get_ref()), params))?,
+            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.fill_params(item, keys, params))?,
+            DeValue::Table(table) => {
+                for (key, value) in table.iter_mut() {
+                    self.fill_params(value, &[keys, &[key.get_ref()]].concat(), params)?;
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -120,48 +115,10 @@ impl JobFile {
         Ok(())
     }
 
-    fn resolve_paths(&self, job: &mut Job, overrides: &Overrides) -> Result<()> {
-        let (folder, here) = (self.path.parent().unwrap_or(Path::new("")), Path::new(""));
-        let resolve = |paths: &[String], base: &Path| {
-            paths
-                .iter()
-                .map(|path| Ok(Location::parse(path, base)?.to_string()))
-                .collect::<Result<Vec<_>>>()
-                .map(OneOrMore::Many)
-        };
-        let named = job.inputs.iter_mut().map(|(name, input)| (format!("inputs.{name}"), input));
-        for (key, input) in job.input.iter_mut().map(|input| ("input".to_owned(), input)).chain(named) {
-            input.path = resolve(input.path.as_slice(), folder).map_err(|error| error.at(format!("{key}.path")))?;
-            let manifest = input.manifest.as_ref().map(|path| Location::parse(path, folder).map(String::from));
-            input.manifest = manifest.transpose().map_err(|error| error.at(format!("{key}.manifest")))?;
-        }
-        if !overrides.inputs.is_empty() {
-            let input = match job.inputs.len() {
-                0 => job.input.get_or_insert_with(Input::default),
-                1 => &mut job.inputs[0],
-                _ => {
-                    return Err(Error::refused(
-                        "--input cannot tell which of several inputs is meant; put `${NAME}` in their paths, and pass --param",
-                    ));
-                }
-            };
-            (input.path, input.manifest) = (resolve(&overrides.inputs, here)?, None);
-        }
-        let output = |path: &String, base| {
-            if mysql::is_url(path) { Ok(path.clone()) } else { Location::parse(path, base).map(String::from) }
-        };
-        job.output.path = match (&overrides.output, &job.output.path) {
-            (Some(path), _) => Some(output(path, here)?),
-            (None, path) => {
-                path.as_ref().map(|path| output(path, folder)).transpose().map_err(|error| error.at("output.path"))?
-            }
-        };
-        Ok(())
-    }
-
     /// Adds the place of the key that a refusal names, or of the nearest one above it that is written.
     pub(crate) fn locate(&self, error: Error) -> Error {
-        let (Some(key), Ok(root), 2) = (error.job_key(), DeTable::parse(&self.text), error.exit_code()) else {
+        let (Some(key), ErrorKind::Refused, Ok(root)) = (error.job_key(), error.kind(), DeTable::parse(&self.text))
+        else {
             return error;
         };
         let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
@@ -203,5 +160,104 @@ impl JobFile {
             ),
         };
         self.point_at(error.span().map_or(0, |span| span.start), refusal)
+    }
+}
+
+/// The job's own paths start at its folder, and those of the command line at the current one.
+fn resolve_paths(job: &mut Job, overrides: &Overrides) -> Result<()> {
+    let (folder, here) = (job.folder.as_path(), Path::new(""));
+    let resolve = |paths: &[String], base: &Path| {
+        paths
+            .iter()
+            .map(|path| Ok(Location::parse(path, base)?.to_string()))
+            .collect::<Result<Vec<_>>>()
+            .map(OneOrMore::Many)
+    };
+    let named = job.inputs.iter_mut().map(|(name, input)| (format!("inputs.{name}"), input));
+    for (key, input) in job.input.iter_mut().map(|input| ("input".to_owned(), input)).chain(named) {
+        input.path = resolve(input.path.as_slice(), folder).map_err(|error| error.at(format!("{key}.path")))?;
+        let manifest = input.manifest.as_ref().map(|path| Location::parse(path, folder).map(String::from));
+        input.manifest = manifest.transpose().map_err(|error| error.at(format!("{key}.manifest")))?;
+    }
+    if !overrides.inputs.is_empty() {
+        let input = match job.inputs.len() {
+            0 => job.input.get_or_insert_with(Input::default),
+            1 => &mut job.inputs[0],
+            _ => {
+                return Err(Error::refused(
+                    "--input cannot tell which of several inputs is meant; put `${NAME}` in their paths, and pass --param",
+                ));
+            }
+        };
+        (input.path, input.manifest) = (resolve(&overrides.inputs, here)?, None);
+    }
+    let output = |path: &String, base| {
+        if mysql::is_url(path) { Ok(path.clone()) } else { Location::parse(path, base).map(String::from) }
+    };
+    job.output.path = match (&overrides.output, &job.output.path) {
+        (Some(path), _) => Some(output(path, here)?),
+        (None, path) => {
+            path.as_ref().map(|path| output(path, folder)).transpose().map_err(|error| error.at("output.path"))?
+        }
+    };
+    Ok(())
+}
+
+/// A path that the command line replaces need not have its parameters set.
+fn remove_replaced_paths(root: &mut DeTable, overrides: &Overrides) {
+    let remove = |section: &mut Spanned<DeValue>, keys: &[&str]| {
+        if let DeValue::Table(section) = section.get_mut() {
+            keys.iter().for_each(|key| drop(section.remove(*key)));
+        }
+    };
+    let replaces_input = !overrides.inputs.is_empty();
+    for (key, section) in root.iter_mut() {
+        match &**key.get_ref() {
+            "input" if replaces_input => remove(section, &["path", "manifest"]),
+            "inputs" if replaces_input && let DeValue::Table(inputs) = section.get_mut() => {
+                inputs.iter_mut().for_each(|(_, input)| remove(input, &["path", "manifest"]))
+            }
+            "output" if overrides.output.is_some() => remove(section, &["path"]),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, overrides: &Overrides) -> Result<Job> {
+        JobFile { path: "/jobs/job.toml".into(), text: text.to_owned() }.job(overrides)
+    }
+
+    #[test]
+    fn a_name_of_the_users_does_not_change_how_a_parameter_is_quoted() {
+        let text = r#"
+            inputs.command.path = "${p}"
+            properties.my.command = "${p}"
+            properties.my.map.title = "'${p}'"
+
+            [[stage]]
+            map.count.command = "name = '${p}'"
+            map.command = "grep ${p}"
+        "#;
+        let params = BTreeMap::from([("p".to_owned(), "it's".to_owned())]);
+        let job = read(text, &Overrides { params, ..Overrides::default() }).unwrap();
+        assert_eq!(job.inputs["command"].path.as_slice(), ["/jobs/it's"]);
+        assert_eq!([&job.properties["my.command"], &job.properties["my.map.title"]], ["it's", "'it's'"]);
+        assert_eq!(job.stages[0].map.count["command"], "name = 'it''s'");
+        assert_eq!(job.stages[0].map.command.as_deref(), Some(r"grep 'it'\''s'"));
+    }
+
+    #[test]
+    fn a_replaced_path_need_not_have_its_parameters() {
+        let overrides = Overrides { inputs: vec!["/in".into()], output: Some("/out".into()), ..Overrides::default() };
+        for key in ["input.path", "input.manifest", "inputs.logs.path", "inputs.logs.manifest", "output.path"] {
+            let job = read(&format!("{key} = '${{unset}}'"), &overrides).unwrap();
+            assert_eq!(job.input_at(0).path.as_slice(), ["/in"], "{key}");
+            assert_eq!(job.output.path.as_deref(), Some("/out"), "{key}");
+        }
+        assert!(read("output.manifest = 'x'", &overrides).unwrap_err().to_string().contains("unknown key `manifest`"));
     }
 }

@@ -13,12 +13,12 @@ pub(super) enum Language {
 }
 
 impl Language {
-    /// The language of the strings under a key.
-    pub(super) fn under(self, key: &str) -> Self {
-        match (self, key) {
-            (_, "command") => Self::Shell,
-            (Self::Plain, "map" | "reduce" | "partition") => Self::Sql,
-            _ => self,
+    /// The language of the strings at a place in the job file. `keys` leads there from the top, without list indexes.
+    pub(super) fn at(keys: &[&str]) -> Self {
+        match keys {
+            ["stage", "map" | "combine" | "reduce", "command"] => Self::Shell,
+            ["stage", "map" | "reduce" | "partition", ..] => Self::Sql,
+            _ => Self::Plain,
         }
     }
 
