@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::metrics::Meter;
-use crate::error::{Error, Result, without_password};
+use crate::error::{Error, Result};
 
 const PUSH_TRIES: u32 = 3;
 const PUSH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,7 +34,6 @@ impl MetricsServer {
             ))
         })?;
         let (count_scrape, scrapes) = watch::channel(0);
-        let count_scrape = Arc::new(count_scrape);
         let scrape = move || {
             // Counted first, so that a scrape that counts as the last one has the last totals.
             count_scrape.send_modify(|scrapes| *scrapes += 1);
@@ -64,7 +63,13 @@ pub(crate) struct Gateway(url::Url);
 impl Gateway {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let url = url::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        url.map(Self).ok_or_else(|| Error::refused(format!("--push is {text}; write it as http://host:9091")))
+        // The text may hold a password, so it is not repeated.
+        url.map(Self).ok_or_else(|| Error::refused("--push is not an HTTP URL; write it as http://host:9091"))
+    }
+
+    /// The URL for messages, without the user and the password.
+    fn shown(&self) -> String {
+        format!("{}{}", self.0.origin().ascii_serialization(), self.0.path())
     }
 
     /// All the workers of a job push to one group, so it has the same totals however many do.
@@ -83,7 +88,18 @@ impl Gateway {
                 sent = send().await;
             }
         }
-        let gateway = without_password(self.0.as_str());
+        let gateway = self.shown();
         sent.map_err(|error| Error::failed(format!("cannot push the metrics to {gateway}: {}", error.without_url())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_message_holds_the_gateways_password() {
+        assert_eq!(Gateway::parse("https://me:hush@gateway:9091/in").unwrap().shown(), "https://gateway:9091/in");
+        assert!(Gateway::parse("me:hush@gateway:9091").is_err_and(|error| !error.to_string().contains("hush")));
     }
 }
