@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 
 use arrow::ipc::CompressionType;
 
-pub(crate) use self::table::{COMPRESSION_TYPE, IGNORES_SUBFOLDERS, RECURSIVE, REDUCES};
-use self::table::{Effect, OUTPUT_CODEC, OUTPUT_COMPRESS, PROPERTIES, Property, SHUFFLE_CODEC, SHUFFLE_COMPRESS};
+use self::table::{
+    COMPRESSION_TYPE, Effect, OUTPUT_CODEC, OUTPUT_COMPRESS, PROPERTIES, Property, SHUFFLE_CODEC, SHUFFLE_COMPRESS,
+};
+pub(crate) use self::table::{IGNORES_SUBFOLDERS, RECURSIVE, REDUCES};
 use crate::error::{Error, Result, nearest};
 use crate::job::{Compression, Job, OutputFormat};
 use crate::settings::Tuning;
@@ -34,14 +36,23 @@ pub(crate) fn merge(settings: impl IntoIterator<Item = (String, String)>) -> Pro
     settings.into_iter().map(|(name, value)| (names_of(&name)[0].to_owned(), value)).collect()
 }
 
+/// Refuses a property's value.
+pub(crate) fn invalid(name: &str, text: &str, expected: &str) -> Error {
+    Error::refused(format!("{name} is `{text}`, but must be {expected}"))
+}
+
 pub(crate) fn switch(properties: &Properties, name: &str) -> Result<Option<bool>> {
-    let parse = |text: &String| {
-        text.trim()
-            .to_lowercase()
-            .parse()
-            .map_err(|_| Error::refused(format!("{name} is `{text}`, but must be true or false")))
-    };
+    let parse = |text: &String| text.trim().to_lowercase().parse().map_err(|_| invalid(name, text, "true or false"));
     properties.get(name).map(parse).transpose()
+}
+
+fn compression_type(properties: &Properties) -> Option<String> {
+    properties.get(COMPRESSION_TYPE).map(|kind| kind.trim().to_uppercase())
+}
+
+/// Whether a SequenceFile's values are each compressed alone, and not in blocks, if the properties say.
+pub(crate) fn compresses_by_record(properties: &Properties) -> Option<bool> {
+    compression_type(properties).map(|kind| kind == "RECORD")
 }
 
 /// Carries out what the job's properties ask of it. Returns the tuning, and a line about each that has no effect.
@@ -50,23 +61,20 @@ pub(crate) fn apply(job: &mut Job) -> Result<(Tuning, Vec<String>)> {
     job.properties = merge(std::mem::take(&mut job.properties));
     for (name, text) in &job.properties {
         let Some(Property { effect, note, .. }) = find(name) else {
-            notices.extend(HADOOP_PREFIXES.iter().any(|prefix| name.starts_with(prefix)).then(|| unknown(name)));
+            notices.extend(HADOOP_PREFIXES.iter().any(|prefix| name.starts_with(prefix)).then(|| unknown_notice(name)));
             continue;
         };
-        let invalid = |kind: String| Error::refused(format!("{name} is `{text}`, but must be {kind}"));
         match effect {
             Effect::Whole(range, set) => {
                 let value = text.trim().parse().ok().filter(|value| range.contains(value));
                 let limit = if *range.end() < u64::MAX { format!(" to {}", range.end()) } else { String::new() };
-                set(
-                    &mut tuning,
-                    value.ok_or_else(|| invalid(format!("a whole number from {}{limit}", range.start())))?,
-                );
+                let expected = format!("a whole number from {}{limit}", range.start());
+                set(&mut tuning, value.ok_or_else(|| invalid(name, text, &expected))?);
             }
             Effect::Fraction(set) => {
                 let value =
                     text.trim().trim_end_matches('f').parse().ok().filter(|value| (0.001..=1.0).contains(value));
-                set(&mut tuning, value.ok_or_else(|| invalid("a number from 0.001 to 1".into()))?);
+                set(&mut tuning, value.ok_or_else(|| invalid(name, text, "a number from 0.001 to 1"))?);
             }
             Effect::Flag(set) => set(&mut tuning, switch(&job.properties, name)? == Some(true)),
             Effect::Switch => drop(switch(&job.properties, name)?),
@@ -96,7 +104,7 @@ pub(crate) fn apply(job: &mut Job) -> Result<(Tuning, Vec<String>)> {
     Ok((tuning, notices))
 }
 
-fn unknown(name: &str) -> String {
+fn unknown_notice(name: &str) -> String {
     let known = nearest(name, PROPERTIES.iter().flat_map(|property| property.names.iter().copied()));
     let hint = known
         .filter(|known| strsim::damerau_levenshtein(name, known) <= 3)
@@ -146,9 +154,9 @@ fn shuffle_codec(properties: &Properties, notices: &mut Vec<String>) -> Result<O
 }
 
 fn output_codec(job: &Job, notices: &mut Vec<String>) -> Result<Option<Compression>> {
-    let kind = job.properties.get(COMPRESSION_TYPE).map(|kind| kind.trim().to_uppercase());
+    let kind = compression_type(&job.properties);
     if let Some(kind) = kind.as_ref().filter(|kind| !["RECORD", "BLOCK", "NONE"].contains(&kind.as_str())) {
-        return Err(Error::refused(format!("{COMPRESSION_TYPE} is `{kind}`, but must be RECORD, BLOCK or NONE")));
+        return Err(invalid(COMPRESSION_TYPE, kind, "RECORD, BLOCK or NONE"));
     }
     let (format, asked) = (&job.output.format, codec(&job.properties, OUTPUT_CODEC)?);
     let asked = match (switch(&job.properties, OUTPUT_COMPRESS)?, format) {

@@ -32,11 +32,11 @@ pub(super) enum Effect {
 
 use Effect::{Fact, Flag, Fraction, Needless, Read, Refused, Streaming, Switch, Whole};
 
-pub(crate) const SHUFFLE_COMPRESS: &str = "mapreduce.map.output.compress";
-pub(crate) const SHUFFLE_CODEC: &str = "mapreduce.map.output.compress.codec";
-pub(crate) const OUTPUT_COMPRESS: &str = "mapreduce.output.fileoutputformat.compress";
-pub(crate) const OUTPUT_CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
-pub(crate) const COMPRESSION_TYPE: &str = "mapreduce.output.fileoutputformat.compress.type";
+pub(super) const SHUFFLE_COMPRESS: &str = "mapreduce.map.output.compress";
+pub(super) const SHUFFLE_CODEC: &str = "mapreduce.map.output.compress.codec";
+pub(super) const OUTPUT_COMPRESS: &str = "mapreduce.output.fileoutputformat.compress";
+pub(super) const OUTPUT_CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+pub(super) const COMPRESSION_TYPE: &str = "mapreduce.output.fileoutputformat.compress.type";
 pub(crate) const RECURSIVE: &str = "mapreduce.input.fileinputformat.input.dir.recursive";
 pub(crate) const IGNORES_SUBFOLDERS: &str = "mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs";
 pub(crate) const REDUCES: &str = "mapreduce.job.reduces";

@@ -40,6 +40,12 @@ fn the_shuffle_gets_the_nearest_codec() {
 }
 
 #[test]
+fn the_type_of_compression_may_have_any_case_and_spaces_around_it() {
+    let by_record = |text: &str| compresses_by_record(&merge([(COMPRESSION_TYPE.to_owned(), text.to_owned())]));
+    assert_eq!(["RECORD", " record\n", "BLOCK"].map(by_record), [Some(true), Some(true), Some(false)]);
+}
+
+#[test]
 fn no_name_is_in_the_table_twice() {
     let mut names: Vec<&str> = PROPERTIES.iter().flat_map(|property| property.names.iter().copied()).collect();
     names.sort_unstable();

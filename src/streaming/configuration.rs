@@ -27,9 +27,7 @@ impl<'a> Configuration<'a> {
     }
 
     pub(crate) fn number(self, name: &str) -> Result<Option<i64>> {
-        let parse = |text: &str| {
-            text.trim().parse().map_err(|_| Error::refused(format!("{name} is `{text}`, but must be a whole number")))
-        };
+        let parse = |text: &str| text.trim().parse().map_err(|_| properties::invalid(name, text, "a whole number"));
         self.get(name).map(parse).transpose()
     }
 

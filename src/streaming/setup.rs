@@ -19,7 +19,7 @@ use crate::format::sequence::{SequenceOutput, Writable};
 use crate::job::{Compression, Input, Job, Streaming};
 use crate::operator::Reduction;
 use crate::program::Archives;
-use crate::properties::{COMPRESSION_TYPE, REDUCES};
+use crate::properties::{REDUCES, compresses_by_record};
 
 pub(super) const CLASS_REMEDY: &str = "use -mapper cat, or name the classes with -D mapreduce.job.output.key.class and \
     mapreduce.job.output.value.class";
@@ -180,8 +180,7 @@ pub(crate) fn parts(whole: &Job, job: &Streaming) -> Result<Parts> {
     let codec = whole.output.compression.unwrap_or(Compression::None);
     let output: Arc<dyn OutputFormat> = if is_sequence {
         check_classes("SequenceFileOutputFormat", classes, at_end)?;
-        let by_record =
-            configuration.get(COMPRESSION_TYPE).is_none_or(|kind| kind.trim().eq_ignore_ascii_case("record"));
+        let by_record = compresses_by_record(&whole.properties).unwrap_or(true);
         Arc::new(SequenceOutput { sides: [0, 1].map(|side| (Some(side), classes[side])), codec, by_record, suffix: "" })
     } else {
         let separator = configuration.separator("mapreduce.output.textoutputformat.separator").into();

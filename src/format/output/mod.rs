@@ -18,7 +18,7 @@ use crate::columns::json;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::job::{self, Compression, Job};
-use crate::properties::COMPRESSION_TYPE;
+use crate::properties::compresses_by_record;
 use crate::store::StagedWriter;
 
 /// The writer for the job's files, which have the columns in `schema`. `registered` finds a Rust format.
@@ -47,8 +47,7 @@ pub(crate) fn writer(
         Parquet => Arc::new(ParquetOutput::new(schema, output.compression.unwrap_or_default())?),
         Arrow => Arc::new(ArrowOutput::new(codec).map_err(|error| error.at("compression"))?),
         Sequence => {
-            let by_record =
-                job.properties.get(COMPRESSION_TYPE).is_some_and(|kind| kind.eq_ignore_ascii_case("record"));
+            let by_record = compresses_by_record(&job.properties).unwrap_or(false);
             Arc::new(SequenceOutput::new(schema, codec, by_record).map_err(|error| error.at("format"))?)
         }
         Csv => lines(".csv", Arc::new(Delimited::quoted(output, b',')?)),
