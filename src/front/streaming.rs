@@ -1,12 +1,10 @@
 //! Hadoop Streaming's arguments, as a job.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
-use regex::{Captures, Regex};
-use serde::Deserialize;
 
+use super::hadoop_conf;
 use crate::error::{Error, Result, unknown};
 use crate::job::{Input, Job, OneOrMore, OutputFormat, Shipped, Stage, Streaming};
 use crate::properties::{self, Properties, REDUCES};
@@ -14,7 +12,7 @@ use crate::store::Location;
 use crate::streaming::paths::split_commas;
 use crate::streaming::setup::writes_sequence_files;
 
-/// Each with what its value is called, if it has one.
+/// Hadoop's options: the name, what its value is called if it has one, and the help.
 pub(crate) const OPTIONS: [(&str, &str, &str); 24] = [
     ("input", "PATHS", "Files, folders or globs, with commas between; may be repeated"),
     ("output", "FOLDER", "Where the parts go; it must not exist"),
@@ -110,7 +108,7 @@ impl Arguments {
     fn properties(&self, from_environment: &[(String, String)]) -> Result<Properties> {
         let mut settings = Vec::new();
         for path in self.all("conf") {
-            settings.extend(read_configuration(path)?);
+            settings.extend(hadoop_conf::read(path)?);
         }
         settings.extend_from_slice(from_environment);
         settings.extend(self.assignments("D").chain(self.assignments("jobconf")).collect::<Result<Vec<_>>>()?);
@@ -129,10 +127,10 @@ impl Arguments {
             self.one("reducer").filter(|reducer| reducer == "NONE").map(|_| (REDUCES.to_owned(), "0".to_owned())),
         );
         let written = properties::merge([(REDUCES.to_owned(), "1".to_owned())].into_iter().chain(settings));
-        written
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), expand(value, &written).map_err(|error| error.during(name))?)))
-            .collect()
+        let expand = |(name, value): (&String, &String)| {
+            Ok((name.clone(), hadoop_conf::expand(value, &written).map_err(|error| error.during(name))?))
+        };
+        written.iter().map(expand).collect()
     }
 
     fn shipped(&self, properties: &Properties) -> Vec<Shipped> {
@@ -155,8 +153,8 @@ impl Arguments {
 
     /// The job. `from_environment` has the properties that the engine's own variable sets.
     pub(crate) fn job(&self, from_environment: &[(String, String)]) -> Result<Job> {
-        let (properties, resolve) =
-            (self.properties(from_environment)?, |path: &str| Location::parse(path, Path::new("")).map(String::from));
+        let properties = self.properties(from_environment)?;
+        let resolve = |path: &str| Location::parse(path, Path::new("")).map(String::from);
         let paths: Vec<String> =
             self.all("input").flat_map(|list| split_commas(list)).map(resolve).collect::<Result<_>>()?;
         let Some(output) = self.one("output").filter(|_| !paths.is_empty()) else {
@@ -181,71 +179,12 @@ impl Arguments {
             .output(resolve(&output)?);
         job.output.format =
             if writes_sequence_files(&streaming)? { OutputFormat::Sequence } else { OutputFormat::Text };
-        (job.input, job.streaming, job.properties) =
-            (Some(Input { path: OneOrMore::Many(paths), ..Input::default() }), Some(streaming), properties);
-        Ok(job)
+        let input = Input { path: OneOrMore::Many(paths), ..Input::default() };
+        Ok(Job { input: Some(input), streaming: Some(streaming), properties, ..job })
     }
 }
 
 fn shipped(path: &str, alias: Option<&str>, is_archive: bool) -> Shipped {
     let name = alias.unwrap_or_else(|| path.trim_end_matches('/').rsplit('/').next().unwrap_or_default());
     Shipped { path: path.to_owned(), name: name.to_owned(), is_archive }
-}
-
-/// Fills `${name}` from the other properties and `${env.NAME}` from the environment. An unknown name stays.
-fn expand(value: &str, properties: &Properties) -> Result<String> {
-    const MOST_DEPTH: usize = 20;
-    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{([^}$ ]+)\}").expect("the pattern is valid"));
-    let look_up = |name: &str| match name.strip_prefix("env.") {
-        Some(variable) => {
-            let (variable, default) =
-                variable.split_once('-').map_or((variable, None), |(name, default)| (name, Some(default)));
-            let set = std::env::var(variable.trim_end_matches(':')).ok();
-            set.filter(|value| !(value.is_empty() && variable.ends_with(':'))).or(default.map(str::to_owned))
-        }
-        None => (properties.get(properties::names_of(name)[0]).cloned())
-            .or_else(|| std::env::var("USER").ok().filter(|_| name == "user.name")),
-    };
-    let mut value = value.to_owned();
-    for _ in 0..MOST_DEPTH {
-        let filled =
-            NAME.replace_all(&value, |found: &Captures| look_up(&found[1]).unwrap_or_else(|| found[0].to_owned()));
-        if filled == value {
-            return Ok(value);
-        }
-        value = Some(filled.into_owned()).filter(|value| value.len() < 1 << 20).ok_or_else(circular)?;
-    }
-    Err(circular())
-}
-
-fn circular() -> Error {
-    Error::refused("its `${...}` names lead back to themselves; write the value out")
-}
-
-fn read_configuration(path: &str) -> Result<Vec<(String, String)>> {
-    #[derive(Deserialize)]
-    struct Configuration {
-        #[serde(default)]
-        property: Vec<Property>,
-        include: Option<serde::de::IgnoredAny>,
-    }
-    #[derive(Deserialize)]
-    struct Property {
-        #[serde(alias = "@name")]
-        name: String,
-        #[serde(alias = "@value")]
-        value: Option<String>,
-    }
-    let unreadable =
-        |problem: &dyn std::fmt::Display| Error::refused(format!("cannot read the configuration {path}: {problem}"));
-    let text = std::fs::read_to_string(path).map_err(|error| unreadable(&error))?;
-    let configuration: Configuration = quick_xml::de::from_str(&text).map_err(|error| unreadable(&error))?;
-    if configuration.include.is_some() {
-        return Err(unreadable(&"it includes another file; pass each with its own -conf"));
-    }
-    let set = configuration
-        .property
-        .into_iter()
-        .filter_map(|Property { name, value }| Some((name.trim().to_owned(), value.filter(|it| !it.is_empty())?)));
-    Ok(set.collect())
 }
