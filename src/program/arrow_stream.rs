@@ -9,7 +9,7 @@ use arrow::ipc::writer::StreamWriter;
 use super::{Codec, Program};
 use crate::columns::gather::compact;
 use crate::columns::{conform, names, rows_per_batch, slices, stored_bytes, stored_schema};
-use crate::error::{Error, Result, catch_panic};
+use crate::error::{Error, Result, catch_panic, excerpt, printable};
 use crate::operator::Emit;
 
 /// Every message of a stream starts with these.
@@ -41,7 +41,7 @@ impl ArrowStream {
         let declared = &self.program.output;
         let columns: Option<Vec<ArrayRef>> = names(declared).map(|name| rows.column_by_name(name).cloned()).collect();
         let Some(columns) = columns.filter(|columns| columns.len() == rows.num_columns()) else {
-            let list = |schema: &SchemaRef| crate::error::printable(&names(schema).collect::<Vec<_>>().join(", "));
+            let list = |schema: &SchemaRef| printable(&names(schema).collect::<Vec<_>>().join(", "));
             return Err(Error::failed(format!(
                 "it has the columns ({}), not ({})",
                 list(rows.schema_ref()),
@@ -71,9 +71,8 @@ impl Codec for ArrowStream {
             && !std::mem::replace(&mut self.has_output, true)
             && !MARKER.starts_with(&bytes[..bytes.len().min(MARKER.len())])
         {
-            return Err(self
-                .program
-                .misfit(format!("it is not an Arrow IPC stream, but starts with `{}`", crate::error::excerpt(bytes))));
+            let problem = format!("it is not an Arrow IPC stream, but starts with `{}`", excerpt(bytes));
+            return Err(self.program.misfit(problem));
         }
         let mut bytes = Buffer::from(bytes);
         while !bytes.is_empty() {

@@ -20,14 +20,20 @@ pub(crate) use self::process::Launch;
 use self::process::Process;
 use crate::columns::{BATCH_BYTES, stored_bytes};
 use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, excerpt};
 use crate::job::Protocol;
+use crate::memory::MIB;
 use crate::operator::{Emit, Function, Operator, Reduction, SortedInput, SortedRows};
 
 /// A group up to this size reaches a reducer in one Arrow batch.
 const LARGEST_WHOLE_GROUP: usize = 32 * BATCH_BYTES;
 
-pub(crate) const LONGEST_LINE: usize = 64 * BATCH_BYTES;
+pub(crate) const LONGEST_LINE: usize = 64 * MIB;
+
+/// What errors call a command that serves as a `mapper`, `combiner` or `reducer`.
+pub(crate) fn label(role: &str, command: &str) -> String {
+    format!("the {role} `{}`", excerpt(command.as_bytes()))
+}
 
 /// Rows to a program's input, and its output to rows.
 pub(crate) trait Codec {
@@ -55,11 +61,13 @@ impl Program {
             Protocol::Arrow => Box::new(ArrowStream::new(self)?),
             Protocol::Lines | Protocol::Json => Box::new(LineCodec::new(self)),
         };
-        Running::start(&Launch::new(self.label(), &self.command), codec, context)
+        Running::start(&Launch::new(label(self.role, &self.command), &self.command), codec, context)
     }
 
-    fn label(&self) -> String {
-        format!("the {} `{}`", self.role, crate::error::excerpt(self.command.as_bytes()))
+    /// Gives the program `batches` as one.
+    fn send(&self, running: &mut Running, mut batches: Vec<RecordBatch>, emit: Emit) -> Result<()> {
+        batches.retain(|batch| batch.num_rows() > 0);
+        if batches.is_empty() { Ok(()) } else { running.push(concat_batches(&self.input, &batches)?, emit) }
     }
 
     /// An error for output that does not fit the declared columns.
@@ -69,13 +77,12 @@ impl Program {
         } else {
             "mend the program, or declare what it gives in `columns`"
         };
-        Error::new(
-            ErrorKind::Failed,
-            format!("the output of {} does not fit its columns ({remedy}): {problem}", self.label()),
-        )
+        let label = label(self.role, &self.command);
+        Error::failed(format!("the output of {label} does not fit its columns ({remedy}): {problem}"))
     }
 }
 
+/// A command at work, with the codec for its pipes.
 pub(crate) struct Running {
     process: Process,
     codec: Box<dyn Codec>,
@@ -140,12 +147,5 @@ impl Reduction for Program {
         }
         self.send(&mut running, open, emit)?;
         running.finish(emit)
-    }
-}
-
-impl Program {
-    fn send(&self, running: &mut Running, mut batches: Vec<RecordBatch>, emit: Emit) -> Result<()> {
-        batches.retain(|batch| batch.num_rows() > 0);
-        if batches.is_empty() { Ok(()) } else { running.push(concat_batches(&self.input, &batches)?, emit) }
     }
 }

@@ -47,13 +47,12 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub(crate) fn new(label: String, script: &str) -> Self {
-        let (script, reporter_prefix) = (script.to_owned(), Some("reporter:".to_owned()));
         Self {
             label,
-            script,
+            script: script.to_owned(),
             arguments: Vec::new(),
             environment: BTreeMap::new(),
-            reporter_prefix,
+            reporter_prefix: Some("reporter:".to_owned()),
             ignores_status: false,
             archives: None,
         }
@@ -196,6 +195,7 @@ impl Process {
         }
         if has_log {
             let bytes = read(&mut self.stderr, &mut self.buffer)?;
+            // This pipe is not enlarged, so a few bytes fill as much of it as many do of the others.
             moved += 16 * bytes.len();
             self.log.take(bytes);
         }

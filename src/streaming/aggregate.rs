@@ -1,6 +1,7 @@
 //! `-reducer aggregate`: each key is `Type:name`, and its type says what to make of its values.
 
-use std::collections::HashMap;
+use std::cmp::Ordering;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
 
@@ -10,15 +11,17 @@ use crate::context::Context;
 use crate::error::{Error, Result, excerpt};
 use crate::operator::{Emit, Reduction, SortedInput};
 
-const TYPES: [&str; 8] = [
-    "LongValueSum",
-    "LongValueMax",
-    "LongValueMin",
-    "DoubleValueSum",
-    "StringValueMax",
-    "StringValueMin",
-    "UniqValueCount",
-    "ValueHistogram",
+type Start = fn() -> Total;
+
+const TYPES: [(&str, Start); 8] = [
+    ("LongValueSum", || Total::Long(None, i64::checked_add)),
+    ("LongValueMax", || Total::Long(None, |a, b| Some(a.max(b)))),
+    ("LongValueMin", || Total::Long(None, |a, b| Some(a.min(b)))),
+    ("DoubleValueSum", || Total::Double(0.0)),
+    ("StringValueMax", || Total::String(None, Ordering::Greater)),
+    ("StringValueMin", || Total::String(None, Ordering::Less)),
+    ("UniqValueCount", || Total::Unique(HashSet::new())),
+    ("ValueHistogram", || Total::Histogram(HashMap::new())),
 ];
 
 pub(crate) struct Aggregate {
@@ -30,30 +33,21 @@ enum Total {
     Long(Option<i64>, fn(i64, i64) -> Option<i64>),
     Double(f64),
     /// With the order that a new value must have to replace it.
-    String(Option<String>, std::cmp::Ordering),
-    Unique(HashMap<String, i64>),
+    String(Option<String>, Ordering),
+    Unique(HashSet<String>),
     Histogram(HashMap<String, i64>),
 }
 
 impl Total {
     fn new(key: &[u8]) -> Result<Self> {
         let name = key.iter().position(|byte| *byte == b':').map(|colon| &key[..colon]);
-        let found = TYPES.iter().find(|known| name.is_some_and(|name| name.eq_ignore_ascii_case(known.as_bytes())));
-        Ok(match found.copied() {
-            Some("LongValueSum") => Self::Long(None, i64::checked_add),
-            Some("LongValueMax") => Self::Long(None, |a, b| Some(a.max(b))),
-            Some("LongValueMin") => Self::Long(None, |a, b| Some(a.min(b))),
-            Some("DoubleValueSum") => Self::Double(0.0),
-            Some("StringValueMax") => Self::String(None, std::cmp::Ordering::Greater),
-            Some("StringValueMin") => Self::String(None, std::cmp::Ordering::Less),
-            Some("UniqValueCount") => Self::Unique(HashMap::new()),
-            Some(_) => Self::Histogram(HashMap::new()),
-            None => {
-                let (key, types) = (excerpt(key), TYPES.join(", "));
-                return Err(Error::bad_input(format!(
-                    "`aggregate` got the key `{key}`; it must start with a colon after one of {types}"
-                )));
-            }
+        let found =
+            TYPES.iter().find(|(known, _)| name.is_some_and(|name| name.eq_ignore_ascii_case(known.as_bytes())));
+        found.map(|(_, start)| start()).ok_or_else(|| {
+            let (key, types) = (excerpt(key), TYPES.map(|(known, _)| known).join(", "));
+            Error::bad_input(format!(
+                "`aggregate` got the key `{key}`; it must start with a colon after one of {types}"
+            ))
         })
     }
 
@@ -70,7 +64,7 @@ impl Total {
                     *best = Some(value.to_owned());
                 }
             }
-            Self::Unique(seen) => drop(seen.insert(value.to_owned(), 1)),
+            Self::Unique(seen) => drop(seen.insert(value.to_owned())),
             Self::Histogram(counts) => {
                 let (item, count) = value.rsplit_once('\t').unwrap_or((value, "1"));
                 let total = counts.entry(item.to_owned()).or_default();
@@ -86,7 +80,7 @@ impl Total {
             Self::Double(sum) => vec![print_float(sum)],
             Self::String(best, _) => best.into_iter().collect(),
             Self::Unique(seen) if is_final => vec![seen.len().to_string()],
-            Self::Unique(seen) => seen.into_keys().collect(),
+            Self::Unique(seen) => seen.into_iter().collect(),
             Self::Histogram(counts) if is_final => vec![describe(counts.into_values().collect())],
             Self::Histogram(counts) => counts.into_iter().map(|(item, count)| format!("{item}\t{count}")).collect(),
         }

@@ -18,7 +18,7 @@ pub(super) fn print_float<F: LowerExp + Into<f64> + Copy>(value: F) -> String {
     format!("{plain}{}{power}", if plain.contains('.') { "" } else { ".0" })
 }
 
-/// As `Double.parseDouble` does, but for hexadecimal.
+/// As `Double.parseDouble` does, except that it reads no hexadecimal.
 pub(super) fn parse_double(text: &str) -> Option<f64> {
     let text = text.trim_matches(|c| c <= ' ');
     let is_word = matches!(text.trim_start_matches(['+', '-']), "NaN" | "Infinity");

@@ -8,18 +8,19 @@ use arrow::datatypes::SchemaRef;
 use super::record_schema;
 use super::wire::{Giving, Taking, Wire};
 use crate::context::Context;
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result};
 use crate::job::Shipped;
 use crate::operator::{Emit, Function, Operator, Reduction, SortedInput};
-use crate::program::{Archives, Launch, Running};
+use crate::program::{Archives, Launch, Running, label};
 use crate::properties;
 
 pub(crate) struct Pipe {
     pub(super) launch: Launch,
     pub(super) giving: Giving,
     pub(super) taking: Taking,
-    /// What the job's properties become in the environment, and what then overrides it.
+    /// The job's properties become variables, whose values are cut to this length.
     pub(super) longest_value: usize,
+    /// Variables that are set after those.
     pub(super) overrides: Vec<(String, String)>,
 }
 
@@ -52,8 +53,7 @@ pub(super) fn launch(role: &str, command: &str, files: &[Shipped], archives: &Ar
     }
     // The working folder comes before the PATH. The shell only finds the program, and runs one with no `#!` line.
     const FIND: &str = r#"if [ -f "./$0" ] && [ "${0#/}" = "$0" ]; then exec "./$0" "$@"; else exec "$0" "$@"; fi"#;
-    let label = format!("the {role} `{}`", excerpt(command.as_bytes()));
-    Ok(Launch { arguments: words, archives: Some(archives.clone()), ..Launch::new(label, FIND) })
+    Ok(Launch { arguments: words, archives: Some(archives.clone()), ..Launch::new(label(role, command), FIND) })
 }
 
 impl Pipe {

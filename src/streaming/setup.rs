@@ -115,14 +115,16 @@ pub(crate) struct ShuffleParts {
 }
 
 struct Setup<'a> {
-    job: &'a Streaming,
+    arguments: &'a Streaming,
     configuration: Configuration<'a>,
     archives: Arc<Archives>,
 }
 
-pub(crate) fn writes_sequence_files(job: &Streaming) -> Result<bool> {
-    let (class, known) =
-        (job.output_format.as_deref().unwrap_or("TextOutputFormat"), ["TextOutputFormat", "SequenceFileOutputFormat"]);
+pub(crate) fn writes_sequence_files(arguments: &Streaming) -> Result<bool> {
+    let (class, known) = (
+        arguments.output_format.as_deref().unwrap_or("TextOutputFormat"),
+        ["TextOutputFormat", "SequenceFileOutputFormat"],
+    );
     Ok(known_class("output format", class, &known, "a job file, whose `partition_by` gives several outputs")?
         == known[1])
 }
@@ -139,13 +141,14 @@ fn check_classes(what: &str, given: Classes, declared: Classes) -> Result<()> {
     }
 }
 
-pub(crate) fn parts(whole: &Job, job: &Streaming) -> Result<Parts> {
-    let archives = job.files.iter().filter(|file| file.is_archive).map(|file| (file.name.clone(), file.path.clone()));
-    let (configuration, archives) = (Configuration(&whole.properties), Arc::new(Archives::new(archives.collect())));
-    let setup = Setup { job, configuration, archives };
+pub(crate) fn parts(job: &Job, arguments: &Streaming) -> Result<Parts> {
+    let archives =
+        arguments.files.iter().filter(|file| file.is_archive).map(|file| (file.name.clone(), file.path.clone()));
+    let (configuration, archives) = (Configuration(&job.properties), Arc::new(Archives::new(archives.collect())));
+    let setup = Setup { arguments, configuration, archives };
     let reducers = configuration.number(REDUCES)?.unwrap_or(1) as u32;
-    let mapper = Code::of("mapper", job.mapper.as_deref())?;
-    let reducer = Code::of("reducer", job.reducer.as_deref().filter(|_| reducers > 0))?;
+    let mapper = Code::of("mapper", arguments.mapper.as_deref())?;
+    let reducer = Code::of("reducer", arguments.reducer.as_deref().filter(|_| reducers > 0))?;
 
     // The classes that the job is said to give, which Hadoop checks where it serialises them.
     let said = |step: &str, code: &Code| {
@@ -157,7 +160,7 @@ pub(crate) fn parts(whole: &Job, job: &Streaming) -> Result<Parts> {
     let at_end = said("reduce", &reducer)?.or(by_mapper.filter(|_| reducers == 0));
     let at_end = at_end.map_or_else(|| configuration.classes("job", [Writable::Long, Writable::RawText]), Ok)?;
     let in_shuffle = by_mapper.map_or_else(|| configuration.classes("map", at_end), Ok)?;
-    let is_sequence = writes_sequence_files(job)?;
+    let is_sequence = writes_sequence_files(arguments)?;
 
     let expected = if reducers > 0 { Some(in_shuffle) } else { is_sequence.then_some(at_end) };
     let (source, tasks, giving) = setup.source(matches!(mapper, Code::Command(_)), expected)?;
@@ -177,10 +180,10 @@ pub(crate) fn parts(whole: &Job, job: &Streaming) -> Result<Parts> {
             Code::Command(_) => at_end,
         };
     }
-    let codec = whole.output.compression.unwrap_or(Compression::None);
+    let codec = job.output.compression.unwrap_or(Compression::None);
     let output: Arc<dyn OutputFormat> = if is_sequence {
         check_classes("SequenceFileOutputFormat", classes, at_end)?;
-        let by_record = compresses_by_record(&whole.properties).unwrap_or(true);
+        let by_record = compresses_by_record(&job.properties).unwrap_or(true);
         Arc::new(SequenceOutput { sides: [0, 1].map(|side| (Some(side), classes[side])), codec, by_record, suffix: "" })
     } else {
         let separator = configuration.separator("mapreduce.output.textoutputformat.separator").into();
@@ -192,7 +195,8 @@ pub(crate) fn parts(whole: &Job, job: &Streaming) -> Result<Parts> {
 impl Setup<'_> {
     /// The input format, and how a mapper would be given its records. Without one they must be of the `expected` classes.
     fn source(&self, has_mapper: bool, expected: Option<Classes>) -> Result<(Source, Tasks, Giving)> {
-        let (configuration, class) = (self.configuration, self.job.input_format.as_deref().unwrap_or(INPUT_FORMATS[0]));
+        let (configuration, class) =
+            (self.configuration, self.arguments.input_format.as_deref().unwrap_or(INPUT_FORMATS[0]));
         let name = known_class("input format", class, &INPUT_FORMATS, "a job file, which reads more formats")?;
         let mut giving = configuration.giving("map", TEXTS)?;
         if giving.mode == Mode::Text && configuration.switch("stream.map.input.ignoreKey", name == "TextInputFormat")? {
@@ -238,7 +242,7 @@ impl Setup<'_> {
 
     fn pipe(&self, role: &str, command: &str, giving: Giving, taking: Taking) -> Result<Pipe> {
         let configuration = self.configuration;
-        let mut launch = pipe::launch(role, command, &self.job.files, &self.archives)?;
+        let mut launch = pipe::launch(role, command, &self.arguments.files, &self.archives)?;
         launch.ignores_status = !configuration.switch("stream.non.zero.exit.is.failure", true)?;
         launch.reporter_prefix =
             configuration.get("stream.stderr.reporter.prefix").map(str::to_owned).or(launch.reporter_prefix);
@@ -251,7 +255,7 @@ impl Setup<'_> {
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
         let limit =
             configuration.number("stream.jobconf.truncate.limit")?.and_then(|limit| usize::try_from(limit).ok());
-        let overrides = added.chain(self.job.environment.iter().cloned()).collect();
+        let overrides = added.chain(self.arguments.environment.iter().cloned()).collect();
         Ok(Pipe { launch, giving, taking, longest_value: limit.unwrap_or(usize::MAX), overrides })
     }
 
@@ -259,27 +263,26 @@ impl Setup<'_> {
         let configuration = self.configuration;
         let (giving, taking, from_mapper) =
             (configuration.giving("reduce", classes)?, configuration.taking("reduce")?, configuration.taking("map")?);
-        let is_aggregate = self.job.reducer.as_ref().is_some_and(|reducer| reducer.eq_ignore_ascii_case("aggregate"));
-        let combiner: Option<(Arc<dyn Reduction>, bool)> = match Code::of("combiner", self.job.combiner.as_deref())? {
-            Code::Command(command) if !is_aggregate => {
-                check_classes("the shuffle", taking.mode.classes(), classes)
-                    .map_err(|error| error.during("from the combiner"))?;
-                // Hadoop leaves a combiner's records where they are. To the same end, a key keeps all of its fields.
-                let key_fields =
-                    if taking.separator == from_mapper.separator { from_mapper.key_fields } else { taking.key_fields };
-                Some((
-                    Arc::new(self.pipe(
-                        "combiner",
-                        command,
-                        giving.clone(),
-                        Taking { key_fields, ..taking.clone() },
-                    )?),
-                    false,
-                ))
-            }
-            Code::Identity if !is_aggregate => None,
-            _ => Some((Arc::new(Aggregate { is_final: false }), true)),
-        };
+        let is_aggregate =
+            self.arguments.reducer.as_ref().is_some_and(|reducer| reducer.eq_ignore_ascii_case("aggregate"));
+        let combiner: Option<(Arc<dyn Reduction>, bool)> =
+            match Code::of("combiner", self.arguments.combiner.as_deref())? {
+                Code::Command(command) if !is_aggregate => {
+                    check_classes("the shuffle", taking.mode.classes(), classes)
+                        .map_err(|error| error.during("from the combiner"))?;
+                    // Hadoop leaves a combiner's records where they are. To the same end, a key keeps all of its fields.
+                    let key_fields = if taking.separator == from_mapper.separator {
+                        from_mapper.key_fields
+                    } else {
+                        taking.key_fields
+                    };
+                    let pipe =
+                        self.pipe("combiner", command, giving.clone(), Taking { key_fields, ..taking.clone() })?;
+                    Some((Arc::new(pipe), false))
+                }
+                Code::Identity if !is_aggregate => None,
+                _ => Some((Arc::new(Aggregate { is_final: false }), true)),
+            };
         let reducer: Option<Arc<dyn Reduction>> = match reducer {
             Code::Identity => None,
             Code::Aggregate => Some(Arc::new(Aggregate { is_final: true })),
@@ -300,14 +303,12 @@ impl Setup<'_> {
         if known_class("partitioner", class, &known, "`partition` in a job file")? == known[0] {
             return Ok(Hashing::Whole(key));
         }
-        Ok(Hashing::Fields(
-            key,
-            match configuration.number("num.key.fields.for.partition")? {
-                Some(fields @ 1..) => Fields::parse(&format!("-k1,{fields}"), configuration.separator(KEY_SEPARATOR))?,
-                Some(_) => None,
-                None => configuration.fields("mapreduce.partition.keypartitioner.options")?,
-            },
-        ))
+        let fields = match configuration.number("num.key.fields.for.partition")? {
+            Some(count @ 1..) => Fields::parse(&format!("-k1,{count}"), configuration.separator(KEY_SEPARATOR))?,
+            Some(_) => None,
+            None => configuration.fields("mapreduce.partition.keypartitioner.options")?,
+        };
+        Ok(Hashing::Fields(key, fields))
     }
 
     fn ordering(&self, key: Writable) -> Result<Option<Ordering>> {

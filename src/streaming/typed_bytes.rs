@@ -8,6 +8,9 @@ const STRING: u8 = 7;
 const VECTOR: u8 = 8;
 const LIST: u8 = 9;
 const MAP: u8 = 10;
+/// Hadoop leaves these codes to applications, whose values are bytes.
+const FIRST_CUSTOM: u8 = 50;
+const LAST_CUSTOM: u8 = 200;
 const END_OF_LIST: u8 = 255;
 /// The classes of the codes from 1 on, with their widths.
 const SCALARS: [(Writable, usize); 6] = [
@@ -44,7 +47,7 @@ fn walk(bytes: &mut &[u8], depth: usize, show: &mut dyn FnMut(Writable, &[u8])) 
     let code = take(bytes, 1)?[0];
     let text = |show: &mut dyn FnMut(Writable, &[u8]), text: &str| show(Writable::RawText, text.as_bytes());
     match code {
-        BYTES | 50..=200 => show(Writable::Bytes, counted(bytes)?),
+        BYTES | FIRST_CUSTOM..=LAST_CUSTOM => show(Writable::Bytes, counted(bytes)?),
         1..STRING => show(SCALARS[usize::from(code) - 1].0, take(bytes, SCALARS[usize::from(code) - 1].1)?),
         STRING => show(Writable::RawText, counted(bytes)?),
         VECTOR | LIST | MAP if depth < MOST_DEPTH => {
@@ -55,16 +58,11 @@ fn walk(bytes: &mut &[u8], depth: usize, show: &mut dyn FnMut(Writable, &[u8])) 
                     take(bytes, 1)?;
                     break;
                 }
-                text(
-                    show,
-                    if item == 0 {
-                        ""
-                    } else if code == MAP && item % 2 == 1 {
-                        "="
-                    } else {
-                        ", "
-                    },
-                );
+                match item {
+                    0 => {}
+                    _ if code == MAP && item % 2 == 1 => text(show, "="),
+                    _ => text(show, ", "),
+                }
                 walk(bytes, depth + 1, show)?;
             }
             text(show, if code == MAP { "}" } else { "]" });
@@ -89,9 +87,8 @@ pub(super) fn print(mut value: &[u8]) -> String {
 
 pub(super) fn write(class: Writable, content: &[u8], out: &mut Vec<u8>) {
     let fixed = match class {
-        Writable::VInt => Writable::Int,
+        Writable::Short | Writable::VInt => Writable::Int,
         Writable::VLong => Writable::Long,
-        Writable::Short => Writable::Int,
         other => other,
     };
     if let Some(index) = SCALARS.iter().position(|(scalar, _)| *scalar == fixed) {

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use memchr::{memchr, memmem, memrchr2};
 
 use super::typed_bytes::{self, Unreadable};
-use super::{Classes, Records, records};
+use super::{Classes, Records, TEXTS, records};
 use crate::error::{Error, Result};
 use crate::format::lines::Ending;
 use crate::format::sequence::Writable;
@@ -25,7 +25,7 @@ impl Mode {
     /// The classes of the records that a program gives.
     pub(super) fn classes(self) -> Classes {
         match self {
-            Self::Text => [Writable::RawText; 2],
+            Self::Text => TEXTS,
             Self::KeyOnlyText => [Writable::RawText, Writable::Null],
             Self::RawBytes => [Writable::Bytes; 2],
             Self::TypedBytes => [Writable::TypedBytes; 2],
