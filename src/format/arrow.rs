@@ -47,7 +47,8 @@ fn read_index(file: &FileInfo, io: &Reading) -> Result<Option<Index>> {
         let cut_short = || Error::failed("it is cut short");
         let mut tail = read_range(file, file.size.saturating_sub(TAIL_GUESS)..file.size, io)?;
         if !tail.ends_with(MAGIC) {
-            let is_stream = tail.ends_with(&END_OF_STREAM) && read_range(file, 0..file.size.min(6), io)? != MAGIC;
+            let is_stream =
+                tail.ends_with(&END_OF_STREAM) && read_range(file, 0..file.size.min(MAGIC.len() as u64), io)? != MAGIC;
             return if is_stream { Ok(None) } else { Err(Error::failed("it does not end as a file or a stream does")) };
         }
         let length = read_footer_length(*tail.last_chunk().ok_or_else(cut_short)?)? + TRAILER;
@@ -116,28 +117,26 @@ impl InputFormat for ArrowInput {
     }
 
     fn read(&self, split: &Split, columns: &Columns, io: &Reading, emit: Emit) -> Result<()> {
-        let (file, mut number) = (split.file, 0);
-        let mut give =
-            |rows: RecordBatch| {
-                if rows.num_rows() == 0 {
-                    return Ok(());
-                }
-                let projection = Projection::new(columns, &self.0, file, rows.schema_ref())?;
-                let rows = rows.project(&projection.read)?;
-                slices(&rows, rows_per_batch(rows.num_rows(), stored_bytes(&rows))).try_for_each(|rows| {
-                    // As in Parquet, a row's number stands for its offset.
-                    let first = number;
-                    number += rows.num_rows() as u64;
-                    emit(columns.assemble(projection.arrange(&rows, columns), rows.num_rows(), file, |row| {
-                        first + row as u64
-                    })?)
-                })
-            };
+        let (file, mut rows_before) = (split.file, 0);
+        let mut give = |rows: RecordBatch| -> Result<()> {
+            if rows.num_rows() == 0 {
+                return Ok(());
+            }
+            let projection = Projection::new(columns, &self.0, file, rows.schema_ref())?;
+            let rows = rows.project(&projection.read)?;
+            for rows in slices(&rows, rows_per_batch(rows.num_rows(), stored_bytes(&rows))) {
+                // As in Parquet, a row's number stands for its offset.
+                let offset = |row: usize| rows_before + row as u64;
+                emit(columns.assemble(projection.arrange(&rows, columns), rows.num_rows(), file, offset)?)?;
+                rows_before += rows.num_rows() as u64;
+            }
+            Ok(())
+        };
         let Some(mut index) = read_index(file, io)? else {
-            return (split.range.start == 0)
-                .then(|| read_stream(file, io, |rows| give(rows).map(|()| true)))
-                .transpose()
-                .map(drop);
+            if split.range.start == 0 {
+                read_stream(file, io, |rows| give(rows).map(|()| true))?;
+            }
+            return Ok(());
         };
         index.batches.retain(|block| split.range.contains(&(block.offset() as u64)));
         let mut decoder = FileDecoder::new(index.schema, index.version);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::InputFormat;
 use super::arrow::ArrowInput;
 use super::cells::{Declared, Typing};
 use super::csv::Csv;
@@ -11,6 +10,7 @@ use super::parquet::ParquetInput;
 use super::sequence::SequenceInput;
 use super::text::TextLines;
 use super::whole::WholeFiles;
+use super::{InputFormat, inapplicable};
 use crate::error::{Error, Result};
 use crate::job::{Compression, Format, Input};
 use crate::store::FileInfo;
@@ -57,10 +57,8 @@ fn check_keys(format: &Format, input: &Input) -> Result<()> {
         ("compression", input.compression.is_some(), lines || *format == Format::File, "text"),
         ("columns", !input.columns.is_empty(), !matches!(format, Format::Rust(_)), "csv"),
     ];
-    keys.into_iter().find(|(_, is_set, applies, _)| *is_set && !applies).map_or(Ok(()), |(key, _, _, example)| {
-        let message = format!("`{key}` has no meaning for {format} files; remove it, or set format = \"{example}\"");
-        Err(Error::refused(message).at(key))
-    })
+    let ignored = keys.into_iter().find(|(_, is_set, applies, _)| *is_set && !applies);
+    ignored.map_or(Ok(()), |(key, _, _, other)| Err(inapplicable(key, format, other)))
 }
 
 /// The format that the files' names agree on. A name that says nothing means text, and so does a pattern.

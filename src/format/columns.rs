@@ -69,6 +69,7 @@ impl Columns {
             input_name: input_name.to_owned(),
             given: Arc::new(Schema::new(wanted.iter().cloned().chain(added).collect::<Vec<_>>())),
             wanted: Arc::new(Schema::new(wanted)),
+            // A job that uses a name which it cannot have written uses every column.
             takes_all: is_used(&Field::new("\0", DataType::Null, true)),
             condition: Condition::UNKNOWN,
             schema,

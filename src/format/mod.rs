@@ -24,6 +24,7 @@ mod text;
 mod typed;
 mod whole;
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use ::arrow::array::RecordBatch;
@@ -162,6 +163,11 @@ pub(crate) const NEEDS_MEMORY: &str = "a larger --memory raises it";
 fn too_large(what: &str, limit: usize, depends_on_memory: bool) -> String {
     let reason = if depends_on_memory { format!(" ({NEEDS_MEMORY})") } else { String::new() };
     format!("{what} is longer than the limit of {}{reason}", ByteSize(limit as u64))
+}
+
+/// Refuses a key of the job that `format` would ignore. `other` is a format that has it.
+fn inapplicable(key: &str, format: impl Display, other: &str) -> Error {
+    Error::refused(format!("`{key}` has no meaning for {format} files; remove it, or set format = \"{other}\"")).at(key)
 }
 
 fn unknown_columns() -> Error {

@@ -10,7 +10,7 @@ use crate::format::cells::guess::{self, Guess};
 
 /// An object with more keys than this is a map by another name.
 const MOST_MEMBERS: usize = 500;
-/// Parquet's readers and Arrow's give up not far below this.
+/// Parquet's readers and Arrow's give up at not much more than this.
 const MOST_DEPTH: usize = 20;
 
 #[derive(Debug, Clone, Default)]

@@ -50,13 +50,13 @@ impl Delimited {
     }
 
     fn checked(self) -> Result<Self> {
-        match () {
-            () if self.delimiter.is_empty() => Err(Error::refused("`delimiter` is empty").at("delimiter")),
-            () if self.has_special(&self.null, true) => {
-                Err(Error::refused("`null` cannot hold the delimiter, a quote or a line end").at("null"))
-            }
-            () => Ok(self),
+        if self.delimiter.is_empty() {
+            return Err(Error::refused("`delimiter` is empty").at("delimiter"));
         }
+        if self.has_special(&self.null, true) {
+            return Err(Error::refused("`null` cannot hold the delimiter, a quote or a line end").at("null"));
+        }
+        Ok(self)
     }
 
     fn has_special(&self, text: &[u8], minds_delimiter: bool) -> bool {

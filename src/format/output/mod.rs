@@ -13,10 +13,10 @@ use super::arrow::ArrowOutput;
 use super::codec::Encoder;
 use super::parquet::ParquetOutput;
 use super::sequence::SequenceOutput;
-use super::{OutputFormat, PartFile};
+use super::{OutputFormat, PartFile, inapplicable};
 use crate::columns::json;
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::{self, Compression, Job};
 use crate::properties::compresses_by_record;
 use crate::store::StagedWriter;
@@ -39,8 +39,7 @@ pub(crate) fn writer(
         ("compression", output.compression.is_some(), !matches!(format, Rust(_))),
     ];
     if let Some((key, ..)) = keys.into_iter().find(|(_, is_set, applies)| *is_set && !applies) {
-        let message = format!("`{key}` has no meaning for {format} files; remove it, or set format = \"csv\"");
-        return Err(Error::refused(message).at(key));
+        return Err(inapplicable(key, format, "csv"));
     }
     let lines = |extension, lines: Arc<dyn LineFormat>| Arc::new(TextOutput { extension, codec, lines });
     Ok(match format {

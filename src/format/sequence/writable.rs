@@ -66,6 +66,7 @@ pub(super) fn read_number(source: &mut impl Read) -> io::Result<i64> {
     Ok(i64::from_be_bytes(bytes) ^ sign)
 }
 
+/// Writes a length as Hadoop's integer of variable length.
 pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {
     let zeros = (length as u64).leading_zeros() as usize / 8;
     match length {
