@@ -79,13 +79,12 @@ impl Context {
 
     /// The content of one of the job's `files`, by its name.
     pub fn file(&self, name: &str) -> Result<Bytes> {
-        let Some(ShippedFiles { store, folder, .. }) =
-            self.0.surroundings.files.clone().filter(|_| self.file_names().any(|known| known == name))
-        else {
+        let files = self.0.surroundings.files.as_ref().filter(|files| files.names.iter().any(|known| known == name));
+        let Some(ShippedFiles { store, folder, .. }) = files else {
             return Err(Error::failed(unknown("file", name, self.file_names())));
         };
         let (reader, place) = (store.clone(), folder.join(name));
-        let content = store.start(&folder, async move { reader.get(&place).await }).wait()?;
+        let content = store.start(folder, async move { reader.get(&place).await }).wait()?;
         content
             .ok_or_else(|| Error::replan(Lesson::LostWork, format!("the shipped file {name} is missing from {folder}")))
     }
@@ -129,6 +128,7 @@ impl Context {
         if self.0.stopped.load(Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
     }
 
+    /// Gives a sign of life, so that the attempt is not taken for hung.
     #[inline]
     pub(crate) fn stir(&self) {
         self.0.has_stirred.store(true, Relaxed);

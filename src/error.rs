@@ -147,7 +147,7 @@ impl Error {
         Self(Box::new(Details { message: without_password(&message), ..*self.0 }))
     }
 
-    /// The same error, met before any work was done.
+    /// The same error, met before any work was done: a refusal, unless the input is bad or the work was cut off.
     pub(crate) fn before_work(self) -> Self {
         match self.0.kind {
             ErrorKind::BadInput | ErrorKind::Unreachable | ErrorKind::Interrupted => self,
@@ -156,7 +156,7 @@ impl Error {
     }
 
     /// Our own error, if a library only carried it, or else a failure with `message`.
-    fn unwrapped(error: &(dyn std::error::Error + 'static), message: impl Display) -> Self {
+    fn carried_by(error: &(dyn std::error::Error + 'static), message: impl Display) -> Self {
         let mut cause = Some(error);
         while let Some(error) = cause {
             if let Some(ours) = error.downcast_ref::<Self>() {
@@ -188,7 +188,7 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::unwrapped(&error, &error)
+        Self::carried_by(&error, &error)
     }
 }
 
@@ -200,26 +200,26 @@ impl From<Error> for std::io::Error {
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
-        Self::unwrapped(&error, &error)
+        Self::carried_by(&error, &error)
     }
 }
 
 impl From<ParquetError> for Error {
     fn from(error: ParquetError) -> Self {
-        Self::unwrapped(&error, &error)
+        Self::carried_by(&error, &error)
     }
 }
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        Self::unwrapped(&error, error.find_root().message())
+        Self::carried_by(&error, error.find_root().message())
     }
 }
 
 impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
     fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
         let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-        Self::unwrapped(&*error, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self::carried_by(&*error, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
     }
 }
 

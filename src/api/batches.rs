@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Component, Fallible};
-use crate::columns::{conform, schema_of};
+use crate::columns::{BATCH_ROWS, conform, schema_of, slices};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::operator::{Emit, Function, Operator, Reduction, SortedInput, SortedRows};
@@ -112,7 +112,7 @@ impl<'a> BatchOutput<'a> {
         let rows = conform(&self.schema, columns, columns.first().map_or(0, |column| column.len()))?;
         match &mut self.emit {
             // Rows are cheaper to work on in pieces that fit the cache.
-            Some(emit) => crate::columns::slices(&rows, crate::columns::BATCH_ROWS).try_for_each(emit),
+            Some(emit) => slices(&rows, BATCH_ROWS).try_for_each(emit),
             None => {
                 self.kept.push(rows);
                 Ok(())
@@ -152,7 +152,6 @@ impl Deref for BatchOutput<'_> {
 }
 
 /// A batch component with the columns that it declared.
-#[derive(Clone)]
 pub(super) struct BatchPlan<C> {
     component: C,
     schema: SchemaRef,
@@ -177,19 +176,25 @@ impl<M: BatchMapper> Function for BatchPlan<M> {
     }
 
     fn start(self: Arc<Self>, context: &Context) -> Result<Box<dyn Operator>> {
-        let mut own = Self::clone(&self);
-        own.component.setup(context)?;
-        Ok(Box::new((own, context.clone())))
+        let mut mapper = self.component.clone();
+        mapper.setup(context)?;
+        Ok(Box::new(BatchMapping { mapper, schema: self.schema.clone(), context: context.clone() }))
     }
 }
 
-impl<M: BatchMapper> Operator for (BatchPlan<M>, Context) {
+struct BatchMapping<M> {
+    mapper: M,
+    schema: SchemaRef,
+    context: Context,
+}
+
+impl<M: BatchMapper> Operator for BatchMapping<M> {
     fn push(&mut self, rows: RecordBatch, emit: Emit) -> Result<()> {
-        BatchOutput::collect(&self.1, &self.0.schema, emit, |out| self.0.component.map(rows, out))
+        BatchOutput::collect(&self.context, &self.schema, emit, |out| self.mapper.map(rows, out))
     }
 
     fn finish(&mut self, emit: Emit) -> Result<()> {
-        BatchOutput::collect(&self.1, &self.0.schema, emit, |out| self.0.component.cleanup(out))
+        BatchOutput::collect(&self.context, &self.schema, emit, |out| self.mapper.cleanup(out))
     }
 }
 

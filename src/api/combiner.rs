@@ -7,12 +7,16 @@ use arrow::datatypes::SchemaRef;
 
 use super::record::{Binding, Record, Writer};
 use super::{Component, Fallible};
+use crate::columns::simd::prefetch;
 use crate::columns::{conform, stored_bytes, stored_schema};
 use crate::context::Context;
 use crate::counters::Counter;
 use crate::error::{Error, Result};
 use crate::function::groups::Groups;
 use crate::operator::{Emit, Function, Operator};
+
+/// How many rows ahead of its turn a total is asked into the cache.
+const AHEAD: usize = 64;
 
 /// Merges two values of one key on the map side, so that less is shuffled. It may be given any of a key's
 /// values, including its own results, so it must be associative.
@@ -99,7 +103,7 @@ impl<C: Combiner> Operator for Folding<C> {
         self.groups.assign(batch.project(&self.plan.grouped)?.columns(), batch.num_rows())?;
         let mut values = self.plan.value.rows(batch.columns(), batch.num_rows())?;
         for (row, &group) in self.groups.of_rows.iter().enumerate() {
-            self.groups.of_rows.get(row + 64).inspect(|ahead| crate::columns::simd::prefetch(&self.totals, **ahead));
+            self.groups.of_rows.get(row + AHEAD).inspect(|ahead| prefetch(&self.totals, **ahead));
             match self.totals.get_mut(group) {
                 Some(total) => self.combiner.combine(total, values.take(row)?)?,
                 None => self.totals.push(values.take(row)?),

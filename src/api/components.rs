@@ -146,13 +146,12 @@ impl Components {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        let planned = [
-            self.mappers.0.len(),
-            self.combiners.0.len(),
-            self.reducers.0.len(),
-            self.partitioners.0.len(),
-            self.comparators.0.len(),
-        ];
-        planned.iter().sum::<usize>() + self.input_formats.0.len() + self.output_formats.0.len() == 0
+        self.mappers.0.is_empty()
+            && self.combiners.0.is_empty()
+            && self.reducers.0.is_empty()
+            && self.partitioners.0.is_empty()
+            && self.comparators.0.is_empty()
+            && self.input_formats.0.is_empty()
+            && self.output_formats.0.is_empty()
     }
 }

@@ -195,24 +195,28 @@ impl<F: OutputFormat> format::OutputFormat for OutputPlan<F> {
     fn create(&self, file: StagedWriter, _: &RecordBatch, _: usize, context: &Context) -> Result<Box<dyn PartFile>> {
         let (mut format, mut file) = (self.format.clone(), BufWriter::with_capacity(BUFFER, file));
         format.begin(&mut file, context)?;
-        Ok(Box::new((Self { format, binding: self.binding.clone() }, file)))
+        Ok(Box::new(Part { format, binding: self.binding.clone(), file }))
     }
 }
 
-impl<F: OutputFormat> PartFile for (OutputPlan<F>, BufWriter<StagedWriter>) {
+struct Part<F: OutputFormat> {
+    format: F,
+    binding: Arc<Binding<F::Record>>,
+    file: BufWriter<StagedWriter>,
+}
+
+impl<F: OutputFormat> PartFile for Part<F> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (plan, file) = self;
-        let mut rows = plan.binding.rows(batch.columns(), batch.num_rows())?;
-        (0..batch.num_rows()).try_for_each(|row| Ok(plan.format.write(rows.take(row)?, file)?))
+        let mut rows = self.binding.rows(batch.columns(), batch.num_rows())?;
+        (0..batch.num_rows()).try_for_each(|row| Ok(self.format.write(rows.take(row)?, &mut self.file)?))
     }
 
     fn flush(&mut self) -> Result<()> {
-        Ok(self.1.flush()?)
+        Ok(self.file.flush()?)
     }
 
-    fn finish(self: Box<Self>) -> Result<StagedWriter> {
-        let (mut plan, mut file) = *self;
-        plan.format.end(&mut file)?;
-        Ok(file.into_inner().map_err(std::io::IntoInnerError::into_error)?)
+    fn finish(mut self: Box<Self>) -> Result<StagedWriter> {
+        self.format.end(&mut self.file)?;
+        Ok(self.file.into_inner().map_err(std::io::IntoInnerError::into_error)?)
     }
 }

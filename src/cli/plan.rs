@@ -86,7 +86,7 @@ fn columns(schema: &Schema) -> Vec<Column> {
 }
 
 pub(super) fn plan(engine: &Engine, flags: &PlanFlags, components: &Components) -> Result<()> {
-    let Loaded { file, job, settings, options, .. } = flags.job.load()?;
+    let Loaded { file, job, settings, options } = flags.job.load()?;
     let destination = job.output.path.is_some().then(|| options.destination(&job)).transpose()?;
     let drawn = engine
         .block_on(async {
@@ -95,13 +95,8 @@ pub(super) fn plan(engine: &Engine, flags: &PlanFlags, components: &Components) 
             input::list_all(&job, &engine.store).await
         })
         .and_then(|listing| {
-            Blueprint::draw(
-                Arc::new(job),
-                components,
-                Evidence { listing, lessons: Vec::new(), now: Utc::now() },
-                &settings,
-                &engine.store,
-            )
+            let evidence = Evidence { listing, lessons: Vec::new(), now: Utc::now() };
+            Blueprint::draw(Arc::new(job), components, evidence, &settings, &engine.store)
         });
     let blueprint = drawn.map_err(|error| locate(file.as_ref(), error.before_work()))?;
     let overview = Overview::of(&blueprint, destination.as_ref(), &settings);
@@ -140,7 +135,7 @@ impl<'a> Overview<'a> {
                     .collect(),
                 partition: job
                     .stages
-                    .get(flow.stages[index].written)
+                    .get(stage.written)
                     .filter(|_| !flow.is_sequel(index + 1))
                     .and_then(|stage| stage.partition.clone())
                     .unwrap_or(Partition::Hash),

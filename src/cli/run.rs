@@ -27,7 +27,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let (clock, monitor) = (Instant::now(), Monitor::default());
     // A report that cannot be written should be known before the work, and an old one must not outlive it.
-    flags.report.iter().try_for_each(|path| write_file(path, b"").map_err(Error::before_work))?;
+    flags.report.iter().try_for_each(|path| write_report(path, b"").map_err(Error::before_work))?;
     let gateway = flags.push.as_deref().map(Gateway::parse).transpose()?;
     let (mut so_far, mut style) = (Report::new(String::new(), String::new(), Utc::now()), Style::Table);
     let meter_for = |budget| Arc::new(Meter::new(monitor.clone(), engine.store.traffic.clone(), budget));
@@ -51,15 +51,15 @@ pub(super) fn run(
     if report.state == State::Succeeded {
         say(summary(report, style, clock.elapsed().as_secs_f64()));
     }
-    // The exit code says what became of the job, so it changes with neither of the next two.
+    // The exit code says what became of the job, so a report or a push that fails does not change it.
     if let Some(path) = &flags.report {
-        write_file(path, report.to_json()?.as_bytes()).unwrap_or_else(say);
+        write_report(path, report.to_json()?.as_bytes()).unwrap_or_else(say);
     }
     // A worker that only found a finished run has no news, and might replace that of a later one.
     let has_news = report.finished.is_some() && (ending.is_err() || monitor.status().run.is_some());
     if let Some(gateway) = gateway.filter(|_| has_news) {
-        let (name, page) =
-            (flags.push_name.as_ref().unwrap_or(&report.name), meter.last_words().map_err(Error::failed)?);
+        let name = flags.push_name.as_ref().unwrap_or(&report.name);
+        let page = meter.page_to_push().map_err(Error::failed)?;
         engine.block_on(gateway.push(name, page)).unwrap_or_else(say);
     }
     if let Some(server) = server.filter(|_| !matches!(&ending, Err(error) if *error.kind() == ErrorKind::Interrupted)) {
@@ -79,12 +79,16 @@ pub(super) fn run(
 
 /// The report of a job that was refused, or that this worker left.
 fn unfinished(start: Report, monitor: &Monitor, error: &Error) -> Report {
-    let (status, counters) = (monitor.status(), start.counters.clone());
-    let (state, finished) =
-        if error.is_resumable() { (State::Running, None) } else { (State::Failed, Some(Utc::now())) };
-    let (counters, failures, error) =
-        (counters.and(&status.counters), status.failures.clone(), Some(error.to_string()));
-    Report { state, finished, run: status.run, counters, failures, error, ..start }
+    let status = monitor.status();
+    Report {
+        state: if error.is_resumable() { State::Running } else { State::Failed },
+        finished: (!error.is_resumable()).then(Utc::now),
+        run: status.run,
+        counters: start.counters.and(&status.counters),
+        failures: status.failures.clone(),
+        error: Some(error.to_string()),
+        ..start
+    }
 }
 
 async fn linger(server: MetricsServer, patience: Option<Duration>) -> Result<()> {
@@ -95,7 +99,7 @@ async fn linger(server: MetricsServer, patience: Option<Duration>) -> Result<()>
     }
 }
 
-fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+fn write_report(path: &Path, bytes: &[u8]) -> Result<()> {
     std::fs::write(path, bytes)
         .map_err(|error| Error::failed(format!("cannot write the report to {}: {error}", path.display())))
 }

@@ -50,16 +50,8 @@ impl Options {
         if slots < threads && self.threads.is_some() {
             notices.push(format!("--memory has room for {slots} of the {threads} tasks at once"));
         }
-        Ok((
-            Settings {
-                slots,
-                memory,
-                split_size: self.split_size.map(|size| size.max(1)),
-                least_map_buffer: 0,
-                tuning,
-            },
-            notices,
-        ))
+        let split_size = self.split_size.map(|size| size.max(1));
+        Ok((Settings { slots, memory, split_size, least_map_buffer: 0, tuning }, notices))
     }
 
     pub(crate) fn destination(&self, job: &Job) -> Result<Destination> {

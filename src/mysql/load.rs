@@ -5,6 +5,7 @@ use arrow::datatypes::Schema;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
+use super::columns::Column;
 use super::{Table, quoted};
 use crate::error::{Error, Result, printable};
 use crate::job::Mode;
@@ -21,6 +22,8 @@ const WAS_LOADED: &str = "SELECT loaded FROM bucketmill_commits WHERE run = ? LO
 const STATEMENT_VALUES: usize = 16_384;
 const STATEMENT_ROWS: usize = 1024;
 const STATEMENT_BYTES: usize = MIB;
+/// What a packet is taken to hold beside its values.
+const PACKET_OVERHEAD: usize = 1024;
 
 /// How a run's transaction ended, for good.
 pub(crate) enum Loaded {
@@ -33,14 +36,14 @@ impl Table {
     pub(crate) async fn prepare(&self, schema: &Schema, mode: Mode) -> Result<()> {
         let mut connection = self.connect().await?;
         let columns = self.columns_for(&mut connection, schema).await?;
-        let names: Vec<String> = columns.iter().map(|column| quoted(&column.name)).collect();
         let prepared = async {
             if connection.query_first::<u8, _>(HAS_COMMITS).await?.is_none() {
                 connection.query_drop(CREATE_COMMITS).await?;
             }
             // The server checks privileges when it prepares a statement.
             let delete = (mode == Mode::Replace).then(|| self.delete());
-            for statement in [CLAIM.to_owned(), WAS_LOADED.to_owned(), self.insert(&names, 1)].into_iter().chain(delete)
+            for statement in
+                [CLAIM.to_owned(), WAS_LOADED.to_owned(), self.insert(&columns, 1)].into_iter().chain(delete)
             {
                 connection.prep(statement).await?;
             }
@@ -53,7 +56,8 @@ impl Table {
         format!("DELETE FROM {}", quoted(&self.name))
     }
 
-    fn insert(&self, names: &[String], rows: usize) -> String {
+    fn insert(&self, columns: &[Column], rows: usize) -> String {
+        let names: Vec<String> = columns.iter().map(|column| quoted(&column.name)).collect();
         let row = format!("({})", vec!["?"; names.len()].join(","));
         format!("INSERT INTO {} ({}) VALUES {}", quoted(&self.name), names.join(","), vec![row; rows].join(","))
     }
@@ -96,8 +100,8 @@ impl Table {
         mode: Mode,
         mut next: impl AsyncFnMut() -> Result<Option<RecordBatch>>,
     ) -> Result<()> {
-        let largest: Option<usize> =
-            connection.query_first("SELECT @@max_allowed_packet").await.map_err(|error| self.diagnose(error))?;
+        let largest = connection.query_first("SELECT @@max_allowed_packet").await;
+        let largest: usize = largest.map_err(|error| self.diagnose(error))?.unwrap_or(STATEMENT_BYTES);
         let mut rows = next().await?;
         let columns = match &rows {
             Some(rows) => self.columns_for(connection, rows.schema_ref()).await?,
@@ -106,9 +110,7 @@ impl Table {
         if mode == Mode::Replace {
             connection.query_drop(self.delete()).await.map_err(|error| self.diagnose(error))?;
         }
-        let names: Vec<String> = columns.iter().map(|column| quoted(&column.name)).collect();
-        let (most_rows, largest) =
-            (STATEMENT_ROWS.min(STATEMENT_VALUES / names.len().max(1)), largest.unwrap_or(STATEMENT_BYTES));
+        let most_rows = STATEMENT_ROWS.min(STATEMENT_VALUES / columns.len().max(1));
         let (mut values, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = rows {
             let fields = columns.iter().zip(batch.schema_ref().fields()).zip(batch.columns());
@@ -117,13 +119,13 @@ impl Table {
             for _ in 0..batch.num_rows() {
                 let row: Vec<Value> = each.iter_mut().filter_map(Iterator::next).collect();
                 let size: usize = row.iter().map(|value| value.bin_len() as usize + 4).sum();
-                if size + 1024 > largest {
+                if size + PACKET_OVERHEAD > largest {
                     return Err(Error::bad_input(format!(
                         "a row for {self} takes {size} bytes; raise the server's max_allowed_packet"
                     )));
                 }
-                if values.len() >= most_rows * names.len() || bytes + size > STATEMENT_BYTES.min(largest / 2) {
-                    self.send(connection, &names, std::mem::take(&mut values)).await?;
+                if values.len() >= most_rows * columns.len() || bytes + size > STATEMENT_BYTES.min(largest / 2) {
+                    self.send(connection, &columns, std::mem::take(&mut values)).await?;
                     bytes = 0;
                 }
                 values.extend(row);
@@ -131,15 +133,15 @@ impl Table {
             }
             rows = next().await?;
         }
-        self.send(connection, &names, values).await
+        self.send(connection, &columns, values).await
     }
 
-    async fn send(&self, connection: &mut Conn, names: &[String], values: Vec<Value>) -> Result<()> {
+    async fn send(&self, connection: &mut Conn, columns: &[Column], values: Vec<Value>) -> Result<()> {
         if values.is_empty() {
             return Ok(());
         }
         let sent = async {
-            connection.exec_drop(self.insert(names, values.len() / names.len()), values).await?;
+            connection.exec_drop(self.insert(columns, values.len() / columns.len()), values).await?;
             let has_warnings = connection.get_warnings() > 0;
             if has_warnings { connection.query("SHOW WARNINGS").await } else { Ok(Vec::new()) }
         };

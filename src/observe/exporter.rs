@@ -37,7 +37,7 @@ impl MetricsServer {
         let scrape = move || {
             // Counted first, so that a scrape that counts as the last one has the last totals.
             count_scrape.send_modify(|scrapes| *scrapes += 1);
-            let page = meter.page().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+            let page = meter.page_to_scrape().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
             std::future::ready(page.map(|page| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page)))
         };
         let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());

@@ -69,8 +69,8 @@ impl Meter {
         Self { monitor, traffic, budget, admitted: Mutex::default(), ended: OnceLock::new() }
     }
 
-    /// Everything, for a scrape.
-    pub(super) fn page(&self) -> Result<String> {
+    /// Every metric.
+    pub(super) fn page_to_scrape(&self) -> Result<String> {
         let (page, status) = (Page::new()?, self.monitor.status());
         self.add_run(&page, &status, true)?;
         self.add_own(&page, &status)?;
@@ -79,7 +79,7 @@ impl Meter {
     }
 
     /// What is of the whole run, for a Pushgateway.
-    pub(crate) fn last_words(&self) -> Result<String> {
+    pub(crate) fn page_to_push(&self) -> Result<String> {
         let page = Page::new()?;
         self.add_run(&page, &self.monitor.status(), false).and_then(|()| page.text())
     }
@@ -100,6 +100,7 @@ impl Meter {
             .collect()
     }
 
+    /// Without `has_both_times`, an ending that was not seen has no series, so that a push keeps its last time.
     fn add_run(&self, page: &Page, status: &Status, has_both_times: bool) -> Result<()> {
         let ended = self.ended.get();
         let counters = Counters::zeroed().and(ended.map_or(&status.counters, |report| &report.counters));
