@@ -53,6 +53,7 @@ mod api;
 mod plan;
 
 mod task;
+mod threads;
 
 mod run;
 

@@ -1,5 +1,6 @@
 //! Finds the files that a path, folder or glob stands for.
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt};
 use globset::{GlobBuilder, GlobMatcher};
 
@@ -10,7 +11,9 @@ const PATHS_AT_ONCE: usize = 32;
 
 /// The files of all `paths`, in name order. A file that several of them name is read once.
 pub(crate) async fn list(store: &Store, paths: &[Location]) -> Result<Vec<FileInfo>> {
-    let each = futures::stream::iter(paths).map(|path| list_path(store, path)).buffered(PATHS_AT_ONCE);
+    let each = futures::stream::iter(paths)
+        .map(|path| list_path(store, path, paths.len() <= PATHS_AT_ONCE))
+        .buffered(PATHS_AT_ONCE);
     let mut files = each.try_concat().await?;
     files.sort_by(|a, b| a.url.cmp(&b.url));
     files.dedup_by(|a, b| a.url == b.url);
@@ -32,25 +35,28 @@ pub(crate) async fn read_manifest(store: &Store, manifest: &Location) -> Result<
     lines.map(parse).collect()
 }
 
-/// The files that one path stands for, in name order.
-pub(crate) async fn list_path(store: &Store, path: &Location) -> Result<Vec<FileInfo>> {
-    let literal = list_one(store, path).await;
+/// The files that one path stands for, in name order. `is_hasty` spends a request to save waiting for one.
+pub(crate) async fn list_path(store: &Store, path: &Location, is_hasty: bool) -> Result<Vec<FileInfo>> {
+    let literal = list_one(store, path, is_hasty).await;
     // Two slashes in a row may be part of a key, but are more often a slip.
     match &literal {
-        Err(_) if !path.is_local() && path.resolved() != *path => list_one(store, &path.resolved()).await,
+        Err(_) if !path.is_local() && path.resolved() != *path => list_one(store, &path.resolved(), is_hasty).await,
         _ => literal,
     }
 }
 
 /// A name is taken literally first, so that `report[1].csv` needs no escapes.
-async fn list_one(store: &Store, path: &Location) -> Result<Vec<FileInfo>> {
-    let head = match store.head(path).await {
+async fn list_one(store: &Store, path: &Location, is_hasty: bool) -> Result<Vec<FileInfo>> {
+    let below = || store.list_where(path, |relative| !relative.split('/').any(is_hidden));
+    let (head, early) =
+        futures::join!(store.head(path), OptionFuture::from((is_hasty && !path.is_local()).then(below)));
+    let head = match head {
         Ok(Some(file)) if file.size > 0 => return Ok(vec![file]),
         // A denied HEAD has no body to say why; the listing's reply does.
         Err(error) if *error.kind() != ErrorKind::Denied => return Err(error),
         head => head,
     };
-    let mut files = store.list_where(path, |relative| !relative.split('/').any(is_hidden)).await?;
+    let mut files = if let Some(files) = early { files } else { below().await }?;
     if files.is_empty() {
         files.extend(head?);
     }

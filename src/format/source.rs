@@ -12,7 +12,8 @@ use crate::store::{Fetch, FileInfo, Location, Prefetch};
 
 const SMALLEST_PIECE: usize = 64 * KIB;
 const REQUESTS_IN_FLIGHT: usize = 4;
-const START_BYTES: u64 = 512 * KIB as u64;
+/// A header and a chunk of lines.
+const START_BYTES: u64 = 640 * KIB as u64;
 const STARTS_AT_ONCE: usize = 16;
 const SMALL_FILE: u64 = MIB as u64;
 const SMALL_FILES_IN_FLIGHT: usize = 48;

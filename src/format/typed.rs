@@ -11,6 +11,9 @@ use super::{Description, MOST_COLUMNS, sample, unknown_columns};
 use crate::columns::{names, stored_type, wider};
 use crate::error::{Error, ErrorKind, Lesson, Result, catch_panic};
 use crate::store::FileInfo;
+use crate::threads::side_by_side;
+
+const PROBES_AT_ONCE: usize = 12;
 
 /// What a look at one file shows.
 pub(super) struct Probe {
@@ -28,10 +31,11 @@ pub(super) fn describe(
     files: &[FileInfo],
     lessons: &[Lesson],
     typing: &Typing,
-    probe: impl Fn(&FileInfo) -> Result<Probe>,
+    probe: impl Fn(&FileInfo) -> Result<Probe> + Sync,
 ) -> Result<Description> {
-    let probes = sample::sites(files, lessons, false).into_iter().map(|site| Ok((site.file, probe(site.file)?)));
-    let mut probes: Vec<(&FileInfo, Probe)> = probes.collect::<Result<_>>()?;
+    let sampled = Vec::from_iter(sample::sites(files, lessons, false).into_iter().map(|site| site.file));
+    let readers = if sampled.iter().all(|file| file.url.is_local()) { 1 } else { PROBES_AT_ONCE };
+    let mut probes = side_by_side(&sampled, readers, |file| Ok((*file, probe(file)?)))?;
     // Files with no rows change nothing, so one of them counts only if there are no others.
     match probes.iter().any(|(_, probe)| probe.has_rows) {
         true => probes.retain(|(_, probe)| probe.has_rows),

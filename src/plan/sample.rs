@@ -18,6 +18,7 @@ use crate::operator::{Function, Operator, push_through};
 use crate::settings::Settings;
 use crate::shuffle::partition::RangePartitioner;
 use crate::store::Store;
+use crate::threads::side_by_side;
 
 const KEYS_PER_PARTITION: usize = 64;
 /// An input up to this size is sampled from end to end.
@@ -53,19 +54,8 @@ pub(super) fn boundaries(
     };
     let schema = shuffle.sides[0].project(&order.positions())?.into();
     let sampler = Sampler { blueprint, input, functions, positions, schema, keys_per_site, io };
-    let samples = std::thread::scope(|scope| {
-        let sample_all = |sites: &[Split]| sites.iter().map(|site| sampler.keys_at(site)).collect::<Result<Vec<_>>>();
-        let readers: Vec<_> = sites
-            .chunks(sites.len().div_ceil(READERS.min(2 * settings.slots - 1)).max(1))
-            .map(|sites| scope.spawn(move || sample_all(sites)))
-            .collect();
-        readers
-            .into_iter()
-            .map(|reader| reader.join().unwrap_or_else(|_| Err(Error::interrupted())))
-            .collect::<Result<Vec<_>>>()
-    })?;
-    let boundaries =
-        RangePartitioner::boundaries(order, &concat_batches(&sampler.schema, samples.iter().flatten())?, partitions)?;
+    let samples = side_by_side(&sites, READERS.min(2 * settings.slots - 1), |site| sampler.keys_at(site))?;
+    let boundaries = RangePartitioner::boundaries(order, &concat_batches(&sampler.schema, &samples)?, partitions)?;
     // A key's rows stay together, unless some key is hot.
     let keys = boundaries.project(&Vec::from_iter(0..shuffle.key.columns.len()))?;
     let ranges = RangePartitioner::new(shuffle.key.clone(), keys.clone())?;

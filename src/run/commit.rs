@@ -19,14 +19,60 @@ use crate::task::part::Part;
 
 pub(super) const REQUESTS_AT_ONCE: usize = 16;
 
+const TURN: &str = "commit";
+
+/// The outcome that stands.
+pub(super) struct Decided {
+    pub outcome: Outcome,
+    /// Taken while the outcome was written, by a worker that has the turn to carry it out.
+    look: Option<Look>,
+}
+
+impl From<Outcome> for Decided {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, look: None }
+    }
+}
+
+/// How far a run has got since its outcome.
+#[derive(Clone, Default)]
+struct Look {
+    is_closed: bool,
+    verdict: Option<Verdict>,
+    /// The verdict for a part that another job has put in the output.
+    clash: Option<Verdict>,
+}
+
+/// Proposes an outcome. A worker that is alone gets ready meanwhile to carry it out.
+pub(super) async fn decide(ledger: &Ledger, ours: Outcome, crew: &Crew<'_>) -> Result<Decided> {
+    if !crew.is_alone() {
+        return ledger.run.decide(ours).await.map(Decided::from);
+    }
+    let turn = ledger.scratch().join(TURN);
+    let (outcome, owner, clash) =
+        futures::join!(ledger.run.decide(ours.clone()), crew.claim_turn(&turn, 1), survey(ledger, &ours.decision));
+    let outcome = outcome?;
+    let is_ready = (outcome.decided, &outcome.decision) == (ours.decided, &ours.decision)
+        && owner.is_ok_and(|owner| owner == crew.id);
+    Ok(Decided { outcome, look: clash.ok().filter(|_| is_ready).map(|clash| Look { clash, ..Look::default() }) })
+}
+
 /// Sees to it that the run is published or abandoned, and closed. One worker does that while the others wait, since
 /// each would take the marker away for a moment.
-pub(super) async fn conclude(ledger: &Ledger, outcome: &Outcome, crew: &Crew<'_>, worker: &Worker) -> Result<Report> {
-    let theirs = async || closed_report(ledger).await;
-    match crew.wait_for_turn(&ledger.scratch().join("commit"), theirs).await? {
-        Some(report) => Ok(report),
-        None => carry_out(ledger, outcome, worker).await,
+pub(super) async fn conclude(ledger: &Ledger, decided: &Decided, crew: &Crew<'_>, worker: &Worker) -> Result<Report> {
+    let (Decided { outcome, look }, run) = (decided, &ledger.run);
+    if let Some(look) = look {
+        return carry_out(ledger, outcome, look.clone(), crew, worker).await;
     }
+    if let Some(report) = crew.wait_for_turn(&ledger.scratch().join(TURN), async || closed_report(ledger).await).await?
+    {
+        return Ok(report);
+    }
+    let (closed, verdict, clash) =
+        futures::try_join!(run.read::<Closed>(), run.read::<Verdict>(), survey(ledger, &outcome.decision))?;
+    // The two reads may have been answered in either order.
+    let verdict = if closed.is_some() { run.read().await? } else { verdict };
+    carry_out(ledger, outcome, Look { is_closed: closed.is_some(), verdict, clash }, crew, worker).await
 }
 
 /// The report of a run that is closed.
@@ -34,49 +80,61 @@ pub(super) async fn closed_report(ledger: &Ledger) -> Result<Option<Report>> {
     if ledger.run.read::<Closed>().await?.is_some() { ledger.run.read().await } else { Ok(None) }
 }
 
-async fn carry_out(ledger: &Ledger, outcome: &Outcome, worker: &Worker) -> Result<Report> {
-    let run = &ledger.run;
-    // A first look spares another job's output the loss of its marker, and a visit from these parts.
-    let first_look = async {
-        match &outcome.decision {
+/// Checks that the plan stands, and looks for a clash. That spares another job's output the loss of its marker, and a
+/// visit from these parts.
+async fn survey(ledger: &Ledger, decision: &Decision) -> Result<Option<Verdict>> {
+    let clash = async {
+        match decision {
             Decision::Commit { publish, .. } => Ok(inspect(ledger, publish).await?.1),
             Decision::Abort { .. } => Ok(None),
         }
     };
-    let (standing, closed, verdict, clash) =
-        futures::try_join!(run.ledger(), run.read::<Closed>(), run.read::<Verdict>(), first_look)?;
+    let (standing, clash) = futures::try_join!(ledger.run.ledger(), clash)?;
     if standing.is_none_or(|standing| standing.header.nonce != ledger.header.nonce) {
         return Err(Error::failed(
             "the run's plan was removed or replaced while it ran, so nothing was published; run the job again",
         ));
     }
+    Ok(clash)
+}
+
+async fn carry_out(ledger: &Ledger, outcome: &Outcome, look: Look, crew: &Crew<'_>, worker: &Worker) -> Result<Report> {
+    let (run, header) = (&ledger.run, &ledger.header);
     let (verdict, publish, remove) = match &outcome.decision {
         Decision::Abort { cause, .. } => (Verdict::Void { cause: cause.clone() }, &[][..], &[][..]),
         Decision::Commit { publish, remove, load } => {
-            // The two reads may have been answered in either order.
-            let verdict = if closed.is_some() { run.read().await? } else { verdict };
-            let verdict = match (verdict, &ledger.header.table) {
+            let verdict = match (look.verdict, &header.table) {
                 (Some(verdict), _) => verdict,
                 (None, Some(table)) => run.decide(table::load(ledger, table, load, worker).await?).await?,
-                (None, None) if let Some(void) = clash => run.decide(void).await?,
+                (None, None) if let Some(void) = look.clash => run.decide(void).await?,
                 (None, None) => run.decide(publish_parts(ledger, publish, remove).await?).await?,
             };
             (verdict, &publish[..], &remove[..])
         }
     };
     let settle = async {
-        if ledger.header.table.is_some() {
+        if header.table.is_some() {
             // Once the run is closed, the same command appends again. So little is left for after that.
             sweep(ledger, outcome, &worker.monitor).await;
-        } else if closed.is_none() {
+        } else if !look.is_closed {
             tell_committer(ledger, worker, publish, verdict == Verdict::Ok).await?;
             settle_output(ledger, &verdict, publish, remove).await?;
         }
         Ok(())
     };
-    // The report counts only once the run is closed.
-    let ((), report) = futures::try_join!(settle, run.decide(report(ledger, outcome, verdict.clone(), publish)))?;
-    run.decide(Closed { closed: Utc::now() }).await.map(|_| report)
+    let close = async {
+        // The report counts only once the run is closed.
+        let ((), report) = futures::try_join!(settle, run.decide(report(ledger, outcome, verdict.clone(), publish)))?;
+        run.decide(Closed { closed: Utc::now() }).await.map(|_| report)
+    };
+    let sweep_early = async {
+        // No step that is left needs a work file, and no one waits on this worker's turn.
+        if verdict == Verdict::Ok && crew.is_alone() && header.committer.is_none() && header.table.is_none() {
+            crew.is_swept.set(true);
+            sweep(ledger, outcome, &worker.monitor).await;
+        }
+    };
+    futures::join!(close, sweep_early).0
 }
 
 /// Makes the parts visible, and judges what the output then holds.

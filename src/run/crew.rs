@@ -62,6 +62,8 @@ pub(super) struct Crew<'a> {
     /// Those that reached the store.
     beats: Cell<u32>,
     peers: RefCell<BTreeMap<String, Peer>>,
+    /// Whether it has swept the run, and written no heartbeat since.
+    pub is_swept: Cell<bool>,
 }
 
 impl<'a> Crew<'a> {
@@ -69,7 +71,15 @@ impl<'a> Crew<'a> {
     pub(super) async fn join(worker: &'a Worker, ledger: &Ledger) -> Result<Self> {
         let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
         let (id, folder) = (worker.tokens.next(), ledger.workers());
-        let crew = Self { worker, id, name, folder, beats: Cell::new(0), peers: RefCell::default() };
+        let crew = Self {
+            worker,
+            id,
+            name,
+            folder,
+            beats: Cell::new(0),
+            peers: RefCell::default(),
+            is_swept: Cell::new(false),
+        };
         let (heartbeat, probe) = (crew.folder.join(&crew.id), ledger.scratch().join("probes").join(&crew.id));
         worker.monitor.status().heartbeat = Some(heartbeat);
         let (beaten, checked) = futures::join!(crew.beat(), worker.store.check_creation(&probe));
@@ -92,9 +102,9 @@ impl<'a> Crew<'a> {
             phase,
             running,
         };
-        self.worker.store.write_record(&self.folder.join(&self.id), &record, Durability::Cached).await?;
-        self.beats.update(|beats| beats + 1);
-        Ok(())
+        let written = self.worker.store.write_record(&self.folder.join(&self.id), &record, Durability::Cached).await;
+        self.is_swept.set(false);
+        written.map(|()| self.beats.update(|beats| beats + 1))
     }
 
     /// Beats for as long as `work` runs. No write is left in flight, where it could land after the sweep.
@@ -147,6 +157,10 @@ impl<'a> Crew<'a> {
         (living().filter(|(id, _)| **id < self.id).count(), living().count() + 1)
     }
 
+    pub(super) fn is_alone(&self) -> bool {
+        self.rank().1 == 1
+    }
+
     /// The tasks that the living can run at once.
     pub(super) fn slots(&self) -> usize {
         let peers = self.peers.borrow();
@@ -160,16 +174,22 @@ impl<'a> Crew<'a> {
         (idle / 8).max(Duration::from_millis(15) * self.rank().1 as u32).min(BEAT)
     }
 
+    /// Gives the owner of the claim that stands.
+    pub(super) async fn claim_turn(&self, work: &Location, number: u32) -> Result<String> {
+        let ours = Claim { worker: self.id.clone(), reason: Reason::First, deaths: 0 };
+        let place = work.with_suffix(format_args!(".claim-{number}"));
+        Ok(self.worker.store.create_record(&place, ours, Durability::Cached).await?.worker)
+    }
+
     /// For work that one worker does for all. Gives what `result` finds once it is done, or `None` if this worker is to do it.
     pub(super) async fn wait_for_turn<T>(
         &self,
         work: &Location,
         result: impl AsyncFn() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let (ours, started) = (Claim { worker: self.id.clone(), reason: Reason::First, deaths: 0 }, Instant::now());
+        let started = Instant::now();
         for number in 1.. {
-            let place = work.with_suffix(format_args!(".claim-{number}"));
-            let owner = self.worker.store.create_record(&place, ours.clone(), Durability::Cached).await?.worker;
+            let owner = self.claim_turn(work, number).await?;
             if owner == self.id {
                 break;
             }

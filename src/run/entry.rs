@@ -12,7 +12,7 @@ use super::records::{Closed, Decision, Header, Outcome, PhaseHeader, PlanRecord,
 use super::report::{Report, State};
 use super::sweep::sweep;
 use super::{Request, Worker};
-use crate::error::{Error, Lesson, Result};
+use crate::error::{Error, ErrorKind, Lesson, Result};
 use crate::job::OutputFormat;
 use crate::plan::graph::{Graph, Source};
 use crate::plan::shipping::{self, Shipment};
@@ -77,7 +77,8 @@ impl<'a> Entrance<'a> {
         };
         // With an id, the listing may not be needed.
         let early_listing = OptionFuture::from(run_id.is_none().then(|| input::list_all(job, store)));
-        let (history, early_listing) = futures::join!(history, early_listing);
+        let look_at_output = || destination.replaceable_files(store, *overwrite);
+        let (history, early_listing, early_replaces) = futures::join!(history, early_listing, look_at_output());
         let ((latest, outcome), shipment) = (history?, shipping::gather(job, store).await?);
         let number = latest.as_ref().map_or(0, |ledger| ledger.run.number);
         let code = code_hash(request, &shipment)?;
@@ -85,7 +86,8 @@ impl<'a> Entrance<'a> {
             return Ok(Entry::Finished(Box::new(report)));
         }
         let unfinished = latest.clone().filter(|_| outcome.is_none());
-        let replaces = destination.replaceable_files(store, *overwrite);
+        // Any run may have published since the first look.
+        let replaces = async { if number == 0 { early_replaces } else { look_at_output().await } };
         let is_named = |ledger: &&Ledger| run_id.is_some() && ledger.header.id == *run_id && ledger.header.code == code;
         if let Some(ledger) = unfinished.as_ref().filter(is_named) {
             // Its listing stands.
@@ -219,22 +221,37 @@ impl<'a> Entrance<'a> {
                 Blueprint::draw(job, &components, evidence, &settings, &store).map_err(|error| store.trouble_or(error))
             }
         };
-        let mut blueprint = store.blocking(draw).await?;
-        if let (Some(table), Some(header)) = (&destination.table, &ledger.header.table) {
-            table.prepare(&*blueprint.flow.file_schema()?, header.mode).await?;
-        }
+        let prepare = async {
+            let blueprint = store.blocking(draw).await?;
+            if let (Some(table), Some(header)) = (&destination.table, &ledger.header.table) {
+                table.prepare(&*blueprint.flow.file_schema()?, header.mode).await?;
+            }
+            Result::Ok(blueprint)
+        };
+        // The heartbeat comes before the plan, so that no one finds the plan without a worker.
+        let join = Crew::join(self.worker, &ledger);
+        let (blueprint, crew) = if destination.work.is_local() {
+            // In turn, so that a job that is refused makes no folders.
+            (Result::Ok(prepare.await?), join.await)
+        } else {
+            futures::join!(prepare, join)
+        };
+        let (mut blueprint, crew) = match blueprint.and_then(|blueprint| Ok((blueprint, crew?))) {
+            Ok(both) => both,
+            Err(error) => {
+                if *error.kind() != ErrorKind::Unreachable {
+                    // What this leaves, the next run removes.
+                    let _ = store.delete_folder(&ledger.scratch()).await;
+                }
+                return Err(error);
+            }
+        };
         let phase_header = |phase: Source| {
             let input = if let Source::Input(input) = phase { Some(&blueprint.plan.inputs[input]) } else { None };
             let (map_tasks, files) = (input.map(|it| it.tasks.len()), input.map_or(0, |it| it.files.len() as u64));
             PhaseHeader { label: blueprint.phase_label(phase), folder: phase_folder(phase), map_tasks, files }
         };
         ledger.header.phases = blueprint.phases().into_iter().map(phase_header).collect();
-        // The heartbeat comes first, so that no one finds the plan without a worker.
-        let crew = match Crew::join(self.worker, &ledger).await {
-            Ok(crew) => crew,
-            Err(error) if error.is_resumable() => return Err(error),
-            Err(error) => return store.delete_folder(&ledger.scratch()).await.and(Err(error)),
-        };
         let propose = async {
             for (name, content) in shipment.files {
                 store.put(&ledger.files().join(name), content.into(), Durability::Synced).await?;

@@ -34,6 +34,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
+use self::commit::Decided;
 use self::crew::Crew;
 use self::destination::{Destination, Overwrite};
 use self::entry::{Entrance, Entry, Open};
@@ -125,19 +126,21 @@ impl Worker {
         &self,
         ledger: &Ledger,
         crew: &Crew<'_>,
-        outcome: impl Future<Output = Result<Outcome>>,
+        decided: impl Future<Output = Result<Decided>>,
     ) -> Result<(Outcome, Report)> {
         let close = async {
-            let outcome = outcome.await?;
-            let report = match commit::conclude(ledger, &outcome, crew, self).await {
+            let decided = decided.await?;
+            let report = match commit::conclude(ledger, &decided, crew, self).await {
                 // Whoever closed the run has removed its files, which can cause any error here.
                 Err(error) => commit::closed_report(ledger).await.ok().flatten().ok_or(error),
                 report => report,
             };
-            report.map(|report| (outcome, report))
+            report.map(|report| (decided.outcome, report))
         };
         let (outcome, report) = crew.beat_during(Box::pin(close)).await?;
-        sweep::sweep(ledger, &outcome, &self.monitor).await;
+        if !crew.is_swept.get() {
+            sweep::sweep(ledger, &outcome, &self.monitor).await;
+        }
         Ok((outcome, report))
     }
 
@@ -147,6 +150,6 @@ impl Worker {
             return Ok(false);
         }
         let crew = Crew::join(self, ledger).await?;
-        self.see_through(ledger, &crew, std::future::ready(Ok(outcome.clone()))).await.map(|_| true)
+        self.see_through(ledger, &crew, std::future::ready(Ok(outcome.clone().into()))).await.map(|_| true)
     }
 }

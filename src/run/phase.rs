@@ -140,6 +140,13 @@ impl<'a> Phase<'a> {
     async fn make(&mut self, next: Move) -> Result<()> {
         let board = self.board;
         match next {
+            // A claim that no one is likely to contest is not worth a round trip's wait.
+            Move::Claim(ticket, claim)
+                if claim.reason == Reason::First && !self.schedule.has_company() && !board.folder.is_local() =>
+            {
+                self.start_while_claiming(ticket, claim);
+                Ok(())
+            }
             Move::Claim(ticket, claim) => {
                 self.writes
                     .push(board.claim(ticket, claim).map(move |claim| Event::Claimed(ticket, claim)).boxed_local());
@@ -164,6 +171,20 @@ impl<'a> Phase<'a> {
     fn start(&mut self, ticket: Ticket, reason: Reason) {
         let attempt = self.launcher.start(ticket, reason);
         self.writes.push(attempt.map(move |(span, ending)| Event::Ended(ticket, span, ending)).boxed_local());
+    }
+
+    fn start_while_claiming(&mut self, ticket: Ticket, claim: Claim) {
+        let (board, monitor) = (self.board, &self.work.worker.monitor);
+        let attempt = self.launcher.start(ticket, claim.reason);
+        let loss = async move {
+            let loss = Some(board.claim(ticket, claim.clone()).await).filter(|it| it.as_ref().ok() != Some(&claim));
+            loss.inspect(|_| monitor.stop_task(ticket.0))
+        };
+        let event = futures::future::join(loss, attempt).map(move |(loss, (span, ending))| match loss {
+            Some(standing) => Event::Claimed(ticket, standing),
+            None => Event::Ended(ticket, span, ending),
+        });
+        self.writes.push(event.boxed_local());
     }
 
     fn handle(&mut self, event: Event) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Removes all that a run no longer needs. Nothing here may happen before its outcome is carried out.
+//! Removes all that a run no longer needs. Nothing here may happen before its parts are published or given up.
 
 use std::collections::HashSet;
 

@@ -72,11 +72,11 @@ impl Fixture {
         };
         let Open { ledger, blueprint, crew, .. } = *open;
         let (blueprint, settings) = (Arc::new(blueprint), worker.settings.clone());
-        let outcome = self
+        let decided = self
             .scratch
             .wait(Work { worker: &worker, ledger: &ledger, crew: &crew, blueprint, settings }.decide(true))
             .unwrap();
-        let Decision::Commit { publish, .. } = outcome.decision else { panic!("the run was aborted") };
+        let Decision::Commit { publish, .. } = decided.outcome.decision else { panic!("the run was aborted") };
         (ledger, publish)
     }
 

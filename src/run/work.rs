@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Worker;
 use super::attempt::Launcher;
 use super::board::{Board, Known, SEALED};
+use super::commit::{self, Decided};
 use super::crew::Crew;
 use super::destination::folder_of;
 use super::ledger::Ledger;
@@ -40,15 +41,16 @@ pub(super) struct Work<'a> {
 impl Work<'_> {
     /// The outcome that stands, which may be another worker's. An error leaves the run to be resumed.
     /// A run that `is_new` was planned by this worker just now.
-    pub(super) async fn decide(&self, is_new: bool) -> Result<Outcome> {
+    pub(super) async fn decide(&self, is_new: bool) -> Result<Decided> {
         let mut accounts = Vec::new();
         let decision = match self.run_phases(is_new, &mut accounts).await {
             Ok(made) => self.commit(made),
             // Whoever closed the run has removed its files, which can cause any error here.
             Err(error) if error.is_resumable() => {
                 let is_reachable = *error.kind() != ErrorKind::Unreachable;
-                let outcome = if is_reachable { self.ledger.run.read().await.ok().flatten() } else { None };
-                return outcome.ok_or(error);
+                let outcome: Option<Outcome> =
+                    if is_reachable { self.ledger.run.read().await.ok().flatten() } else { None };
+                return outcome.map(Decided::from).ok_or(error);
             }
             Err(error) => {
                 let lesson = if let ErrorKind::Replan(lesson) = error.kind() { Some(lesson.clone()) } else { None };
@@ -56,7 +58,7 @@ impl Work<'_> {
                 Decision::Abort { cause: error.to_string(), lesson }
             }
         };
-        self.ledger.run.decide(self.ledger.header.outcome(accounts, decision)).await
+        commit::decide(self.ledger, self.ledger.header.outcome(accounts, decision), self.crew).await
     }
 
     fn commit(&self, made: Produce) -> Decision {
@@ -102,7 +104,7 @@ impl Work<'_> {
             let board = Board { store: store.clone(), folder: self.ledger.phase(index), tasks: tasks.len() };
             monitor.begin_phase(&self.ledger.header.phases[index], &tasks);
             // A worker that has been alone so far has nothing to catch up with.
-            let is_ahead = is_new && self.crew.rank().1 == 1;
+            let is_ahead = is_new && self.crew.is_alone();
             let found = if is_ahead { None } else { store.read_record::<Sealed>(&board.folder.join(SEALED)).await? };
             let sealed = if let Some(sealed) = found {
                 sealed
@@ -157,7 +159,7 @@ impl Work<'_> {
     /// Sums up a phase whose tasks are all done. Only one worker need read all their records.
     async fn seal(&self, board: &Board, known: &mut Known, before: Progress<'_>, phases: &[Source]) -> Result<Sealed> {
         let (place, index) = (board.folder.join(SEALED), before.finished.len());
-        let has_company = self.crew.rank().1 > 1 || known.done.len() < board.tasks;
+        let has_company = !self.crew.is_alone() || known.done.len() < board.tasks;
         if has_company || known.done.values().any(|it| it.span.reason != Reason::First) {
             let theirs = async || board.store.read_record::<Sealed>(&place).await;
             if let Some(sealed) = self.crew.wait_for_turn(&board.folder.join("seal"), theirs).await? {

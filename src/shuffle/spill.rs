@@ -26,7 +26,7 @@ use crate::store::{Draft, Location, Pending, Store};
 pub(super) const BLOCK_BYTES: usize = 2 * MIB;
 
 /// A shuffle object and its index.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Spill {
     pub object: Location,
     pub blocks: Vec<Block>,

@@ -45,7 +45,7 @@ pub(crate) async fn list(paths: &[String], configuration: Configuration<'_>, sto
         let is_literal = Location::parse(path, Path::new("."))?.path().is_some_and(|path| path.exists());
         for path in if is_literal { vec![path.clone()] } else { expand(&path.replace("**", "*")) } {
             let path = Location::parse(&path, Path::new("."))?;
-            let mut files = match list_path(store, &path).await {
+            let mut files = match list_path(store, &path, false).await {
                 Ok(files) => files,
                 Err(_) if path.path().is_some_and(|path| path.read_dir().is_ok()) && is_empty(&path, store).await? => {
                     Vec::new()

@@ -33,6 +33,8 @@ impl<'a> Records<'a> {
         glance: &'a Reading,
     ) -> Result<Self> {
         let is_top = split.range.start == 0 && least == 0;
+        let ahead = || Lines::ahead(&csv.storage, split, least, io);
+        let early = (!is_top).then(ahead).transpose()?;
         let lines = Lines::top(&csv.storage, split, if is_top { io } else { glance })?;
         let dialect = Dialect { delimiter: csv.delimiter.unwrap_or(b','), quote: csv.quote };
         let table = Table { scan: Scan::default(), dialect, null: csv.null.as_bytes() };
@@ -43,8 +45,7 @@ impl<'a> Records<'a> {
         let data_start = records.read_header()?;
         records.table.scan.keeps_empty_lines = keeps_empty_rows && records.names.len() == 1;
         if !is_top || !csv.has_header() {
-            let least = least.max(records.lines.offset_within(split, data_start));
-            records.lines = Lines::open_past(&csv.storage, split, least, io)?;
+            records.lines = early.map_or_else(ahead, Ok)?.past(records.lines.offset_within(split, data_start))?;
         }
         Ok(records)
     }

@@ -65,15 +65,31 @@ enum End {
     Block(u64),
 }
 
+/// A split's bytes, on their way while the top of its file is read.
+pub(crate) struct Ahead<'a> {
+    lines: Lines<'a>,
+    start: u64,
+}
+
+impl<'a> Ahead<'a> {
+    /// The split's lines that start at or after `least`.
+    pub(crate) fn past(mut self, least: u64) -> Result<Lines<'a>> {
+        if self.start.max(least) > 0 {
+            self.lines.skip_to(self.start.max(least))?;
+        }
+        Ok(self.lines)
+    }
+}
+
 impl<'a> Lines<'a> {
     /// A split's lines, less those at the top of the file that the job skips.
     pub(crate) fn open(storage: &'a Storage, split: &Split<'a>, io: &'a Reading) -> Result<Self> {
         if storage.skip_rows == 0 {
             return Self::open_past(storage, split, 0, io);
         }
-        let glance = io.glance();
+        let (glance, ahead) = (io.glance(), Self::ahead(storage, split, 0, io)?);
         let top = Lines::top(storage, split, if split.range.start == 0 { io } else { &glance })?;
-        Self::open_past(storage, split, top.offset_within(split, top.offset()), io)
+        ahead.past(top.offset_within(split, top.offset()))
     }
 
     /// A reader from the top of the split's file, past the lines that the job skips.
@@ -101,6 +117,11 @@ impl<'a> Lines<'a> {
 
     /// The lines of a split that start at or after `least`.
     pub(crate) fn open_past(storage: &'a Storage, split: &Split<'a>, least: u64, io: &'a Reading) -> Result<Self> {
+        Self::ahead(storage, split, least, io)?.past(least)
+    }
+
+    /// Starts to fetch those lines, and waits for nothing.
+    pub(crate) fn ahead(storage: &'a Storage, split: &Split<'a>, least: u64, io: &'a Reading) -> Result<Ahead<'a>> {
         let (file, range, lookback) = (split.file, split.range.clone(), storage.ending.lookback() as u64);
         let is_plain = storage.is_plain(file);
         let start = least.max(if is_plain || range.start == 0 { range.start } else { lookback });
@@ -111,7 +132,7 @@ impl<'a> Lines<'a> {
             (0, range.start, End::Block(range.end), range)
         };
         let stream = storage.open(file, bytes, io).map_err(|error| blame(file, error))?;
-        let mut lines = Self {
+        let lines = Self {
             storage,
             file,
             io,
@@ -123,10 +144,7 @@ impl<'a> Lines<'a> {
             unfinished: 0,
             end,
         };
-        if start > 0 {
-            lines.skip_to(start)?;
-        }
-        Ok(lines)
+        Ok(Ahead { lines, start })
     }
 
     /// The lines from a place that is to be sampled.
