@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::{Debug, Display};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
@@ -11,6 +11,7 @@ use crate::counters::{Counter, Counters, ENGINE_GROUP};
 use crate::error::{Error, Lesson, Result, unknown};
 use crate::memory::KIB;
 use crate::store::{Location, Store};
+use crate::threads::lock;
 
 /// An attempt's log keeps this much of its end.
 const LOG_BYTES: usize = 256 * KIB;
@@ -46,10 +47,6 @@ pub(crate) struct ShippedFiles {
     pub store: Store,
     pub folder: Location,
     pub names: Arc<[String]>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Context {

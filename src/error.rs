@@ -81,7 +81,7 @@ pub enum Lesson {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Details { kind, message: without_password(&message.to_string()), job_key: None }))
+        Self(Box::new(Details { kind, message: safe_message(&message.to_string()), job_key: None }))
     }
 
     /// An error of the kind [`ErrorKind::Refused`].
@@ -144,7 +144,7 @@ impl Error {
     }
 
     pub(crate) fn with_message(self, message: String) -> Self {
-        Self(Box::new(Details { message: without_password(&message), ..*self.0 }))
+        Self(Box::new(Details { message: safe_message(&message), ..*self.0 }))
     }
 
     /// The same error, met before any work was done: a refusal, unless the input is bad or the work was cut off.
@@ -284,6 +284,16 @@ pub(crate) fn without_password(text: &str) -> String {
     }
 }
 
+/// The same, but the port in a table's address is not taken for the start of a password that ends at a later `@`.
+fn safe_message(message: &str) -> String {
+    static TABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"mysql://[^/@\s]*:\d+/[^/@\s]+/[^@\s]*\s").expect("the pattern is valid"));
+    let Some(table) = message.contains("mysql://").then(|| TABLE.find(message)).flatten() else {
+        return without_password(message);
+    };
+    without_password(&message[..table.end()]) + &safe_message(&message[table.end()..])
+}
+
 /// `text` with its control characters escaped.
 pub(crate) fn printable(text: &str) -> String {
     let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
@@ -312,6 +322,8 @@ mod tests {
         for (text, expected) in [
             ("cannot use mysql://me:p@ss/w:rd@db:3306/shop", "cannot use mysql://me:***@db:3306/shop"),
             ("jdbc:mariadb://db/shop?user=me&password=secret&x=1", "jdbc:mariadb://db/shop?user=me&password=***&x=1"),
+            ("mysql://db:3306/shop/t: duplicate 'a@b.no'", "mysql://db:3306/shop/t: duplicate 'a@b.no'"),
+            ("mysql://db:1/shop/t or mysql://me:1/2/3@db/shop", "mysql://db:1/shop/t or mysql://me:***@db/shop"),
             ("s3://mysql-dumps/10:00/a@b", "s3://mysql-dumps/10:00/a@b"),
         ] {
             assert_eq!(Error::refused(text).to_string(), expected);

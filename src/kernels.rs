@@ -18,7 +18,8 @@ pub fn count_csv_records(text: &[u8]) -> usize {
 }
 
 pub fn count_groups(key: ArrayRef) -> Result<usize> {
-    let (mut table, mut keys, mut groups, mut new_rows) = (GroupTable::new(), Keys::default(), Vec::new(), Vec::new());
+    let (mut table, mut keys, mut groups, mut new_rows) =
+        (GroupTable::default(), Keys::default(), Vec::new(), Vec::new());
     for batch in slices(&RecordBatch::try_from_iter([("key", key)])?, BATCH_ROWS) {
         keys.encode(batch.columns(), batch.num_rows())?;
         table.assign(&keys, &mut groups, &mut new_rows);

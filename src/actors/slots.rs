@@ -1,6 +1,6 @@
 //! The actors that map and reduce, one for every task slot.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use futures::future::LocalBoxFuture;
@@ -9,6 +9,7 @@ use super::STACK_BYTES;
 use crate::error::{Error, Result};
 use crate::run::Executor;
 use crate::task::{Attempt, Produce};
+use crate::threads::lock;
 
 /// Runs attempts on its own thread. `Attempt::run` catches panics, which would end that thread for good.
 struct TaskActor;
@@ -40,12 +41,12 @@ impl Executor for Slots {
     fn run(&self, attempt: Attempt) -> LocalBoxFuture<'static, Result<Produce>> {
         let (idle, thread) =
             (self.0.clone(), || std::thread::Builder::new().name("task".to_owned()).stack_size(STACK_BYTES));
-        let actor = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let actor = lock(&idle).pop();
         let actor = actor.unwrap_or_else(|| SyncArbiter::start_with_thread_builder(1, thread, || TaskActor));
         let reply = actor.send(Run(attempt));
         Box::pin(async move {
             let produce = reply.await.map_err(|_| Error::interrupted())?;
-            idle.lock().unwrap_or_else(PoisonError::into_inner).push(actor);
+            lock(&idle).push(actor);
             produce
         })
     }

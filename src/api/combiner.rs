@@ -102,8 +102,8 @@ impl<C: Combiner> Operator for Folding<C> {
         self.context.tally(Counter::CombineInputRecords, batch.num_rows());
         self.groups.assign(batch.project(&self.plan.grouped)?.columns(), batch.num_rows())?;
         let mut values = self.plan.value.rows(batch.columns(), batch.num_rows())?;
-        for (row, &group) in self.groups.of_rows.iter().enumerate() {
-            self.groups.of_rows.get(row + AHEAD).inspect(|ahead| prefetch(&self.totals, **ahead));
+        for (row, &group) in self.groups.of_rows().iter().enumerate() {
+            self.groups.of_rows().get(row + AHEAD).inspect(|ahead| prefetch(&self.totals, **ahead));
             match self.totals.get_mut(group) {
                 Some(total) => self.combiner.combine(total, values.take(row)?)?,
                 None => self.totals.push(values.take(row)?),

@@ -89,7 +89,7 @@ pub(super) struct EngineFlags {
     /// Tasks at once [default: the cores that the process may use, and a few more with a bucket]
     #[arg(long, env = "BUCKETMILL_THREADS", value_name = "N")]
     threads: Option<NonZeroU16>,
-    /// Input bytes for each map task [default: 128MiB, or less if cores would idle]
+    /// Input bytes for each map task [default: 128MiB; less if cores would idle, and more over 16GiB of input]
     #[arg(long, env = "BUCKETMILL_SPLIT_SIZE", value_name = "SIZE", value_parser = size)]
     split_size: Option<u64>,
     /// Where shuffle data, records and history go [default: _bucketmill beside the output]

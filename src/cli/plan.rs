@@ -182,10 +182,10 @@ impl<'a> Overview<'a> {
                 (input.files.len() > FILES_SHOWN).then(|| format!("  and {} more", input.files.len() - FILES_SHOWN)),
             );
             lines.push(format!("  columns: {}", list(&input.columns)));
-            lines.extend(
-                (input.columns_read.len() < input.columns.len())
-                    .then(|| format!("  parsed: {}", input.columns_read.join(", "))),
-            );
+            lines.extend((input.columns_read.len() < input.columns.len()).then(|| match &input.columns_read[..] {
+                [] => "  parsed: no column".to_owned(),
+                read => format!("  parsed: {}", read.join(", ")),
+            }));
         }
         for stage in &self.stages {
             lines.push(match &stage.shuffle {

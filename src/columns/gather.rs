@@ -12,7 +12,7 @@ use arrow::datatypes::{BinaryType, ByteArrayType, ByteViewType, DataType, Schema
 
 use super::simd::prefetch;
 use super::text::INLINE;
-use super::{batch, cast, stored_type};
+use super::{batch, cast, rows_per_batch, stored_bytes, stored_type};
 use crate::error::{Error, Result};
 
 /// How many values ahead of a copy their memory is asked for.
@@ -22,6 +22,18 @@ const AHEAD: usize = 16;
 pub(crate) fn take_rows(source: &RecordBatch, rows: &UInt32Array, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = source.columns().iter().map(|column| take(column, rows));
     batch(schema, columns.collect::<Result<_>>()?, rows.len())
+}
+
+/// The same for many rows of a stored batch, a batch at a time, each with its place in `rows`.
+pub(crate) fn take_in_batches(
+    source: RecordBatch,
+    rows: Vec<u32>,
+) -> impl Iterator<Item = (Range<usize>, Result<RecordBatch>)> {
+    let (rows, step) = (UInt32Array::from(rows), rows_per_batch(source.num_rows(), stored_bytes(&source)));
+    (0..rows.len()).step_by(step).map(move |first| {
+        let count = step.min(rows.len() - first);
+        (first..first + count, take_rows(&source, &rows.slice(first, count), source.schema_ref()))
+    })
 }
 
 /// A copy of `source` in the columns' stored types, which keeps no other rows' memory alive.

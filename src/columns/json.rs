@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, Float64Array, ListArray, MapArray, RecordBatch, StringViewArray,
@@ -52,14 +52,18 @@ pub(crate) fn to_texts(field: &FieldRef, column: &dyn Array) -> Result<StringVie
 #[derive(Debug)]
 struct Encoders;
 
-struct Floats(Float64Array);
+struct Floats<'a> {
+    values: Float64Array,
+    /// Arrow's, so that a number is written the same whatever stands beside it.
+    finite: NullableEncoder<'a>,
+}
 
 struct Base64(BinaryArray);
 
 impl EncoderFactory for Encoders {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         column: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
@@ -72,7 +76,8 @@ impl EncoderFactory for Encoders {
                 if floats.iter().flatten().all(f64::is_finite) {
                     return Ok(None);
                 }
-                Box::new(Floats(floats))
+                static PLAIN: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
+                Box::new(Floats { values: floats, finite: make_encoder(field, column, &PLAIN)? })
             }
             _ => return Ok(None),
         };
@@ -80,15 +85,14 @@ impl EncoderFactory for Encoders {
     }
 }
 
-impl Encoder for Floats {
+impl Encoder for Floats<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = match self.0.value(row) {
-            f64::INFINITY => "\"Infinity\"".to_owned(),
-            f64::NEG_INFINITY => "\"-Infinity\"".to_owned(),
-            value if value.is_nan() => "\"NaN\"".to_owned(),
-            value => format!("{value:?}"),
-        };
-        out.extend_from_slice(text.as_bytes());
+        match self.values.value(row) {
+            f64::INFINITY => out.extend(b"\"Infinity\""),
+            f64::NEG_INFINITY => out.extend(b"\"-Infinity\""),
+            value if value.is_nan() => out.extend(b"\"NaN\""),
+            _ => self.finite.encode(row, out),
+        }
     }
 }
 
@@ -293,4 +297,19 @@ fn flatten<'a>(
         offsets.push(end.map_or(offsets[row], |end| end as i32));
     }
     Ok(OffsetBuffer::new(offsets.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Float32Array;
+
+    use super::*;
+
+    #[test]
+    fn a_nan_does_not_change_how_its_neighbours_are_written() {
+        let column: ArrayRef = Arc::new(Float32Array::from(vec![0.1, f32::NAN]));
+        let mut text = Vec::new();
+        write_lines(&RecordBatch::try_from_iter([("x", column)]).unwrap(), &mut text).unwrap();
+        assert_eq!(String::from_utf8(text).unwrap(), "{\"x\":0.1}\n{\"x\":\"NaN\"}\n");
+    }
 }

@@ -113,6 +113,11 @@ pub(crate) fn slices(batch: &RecordBatch, rows: usize) -> impl Iterator<Item = R
     (0..batch.num_rows()).step_by(rows).map(move |start| batch.slice(start, rows.min(batch.num_rows() - start)))
 }
 
+/// There must be at least one piece.
+pub(crate) fn concat(pieces: &[ArrayRef]) -> Result<ArrayRef> {
+    Ok(arrow::compute::concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?)
+}
+
 /// A schema whose columns may all hold nulls, as every column in a job may.
 pub(crate) fn schema_of<N: Into<String>>(columns: impl IntoIterator<Item = (N, DataType)>) -> SchemaRef {
     let fields: Vec<Field> = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();

@@ -43,16 +43,38 @@ pub(crate) fn parse_strings(strings: &StringViewArray, data_type: &DataType) -> 
 pub(crate) fn parse_exactly(strings: &StringViewArray, data_type: &DataType) -> Result<ArrayRef, Misfit> {
     let values = parse_strings(strings, data_type)?;
     let is_lost = |text: &str| match data_type {
-        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => decimal_places(text) > i64::from(*scale),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => decimal_places(text) > 6,
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => decimal_places(text) > i64::from(*scale),
+        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
+            decimal_places(text) > places_of(*unit)
+        }
+        DataType::Date32 => has_time_of_day(text),
         DataType::Float32 => text.contains(char::is_numeric) && text.parse().is_ok_and(f32::is_infinite),
         _ => text.contains(char::is_numeric) && text.parse().is_ok_and(f64::is_infinite),
     };
-    let can_lose = data_type.is_decimal() || data_type.is_floating() || matches!(data_type, DataType::Timestamp(..));
+    let can_lose = data_type.is_decimal()
+        || data_type.is_floating()
+        || matches!(data_type, DataType::Timestamp(..) | DataType::Time32(_) | DataType::Time64(_) | DataType::Date32);
     match can_lose.then(|| strings.iter().position(|text| text.is_some_and(is_lost))).flatten() {
         Some(row) => Err(Misfit::of(strings, row, format_args!("{data_type}, which cannot hold all of it"))),
         None => Ok(values),
     }
+}
+
+fn places_of(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    }
+}
+
+/// Whether a date is followed by anything but midnight in UTC.
+fn has_time_of_day(date: &str) -> bool {
+    date.split_once(['T', 't', ' ']).is_some_and(|(_, time)| time.contains(|digit| ('1'..='9').contains(&digit)))
 }
 
 /// The digits after the point that a number or a time needs, not counting zeros at the end.
@@ -86,6 +108,22 @@ pub(crate) fn decode_bytes(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_fits_only_a_type_that_holds_all_of_it() {
+        let timestamp = |unit| DataType::Timestamp(unit, None);
+        for (data_type, whole, cut) in [
+            (DataType::Date32, "2026-01-31 00:00:00.000", "2026-01-31 10:30:00"),
+            (DataType::Date32, "2026-01-31T00:00:00Z", "2026-01-31T00:00:00+02:00"),
+            (timestamp(TimeUnit::Second), "2026-01-31 10:30:00.0", "2026-01-31 10:30:00.5"),
+            (timestamp(TimeUnit::Millisecond), "2026-01-31 10:30:00.123000", "2026-01-31 10:30:00.123456"),
+            (timestamp(TimeUnit::Nanosecond), "2026-01-31 10:30:00.123456789", "2026-01-31 10:30:00.1234567891"),
+            (DataType::Time64(TimeUnit::Microsecond), "10:30:00.123456", "10:30:00.1234567"),
+        ] {
+            let misfit = parse_exactly(&vec![whole, cut].into(), &data_type).unwrap_err();
+            assert_eq!(misfit.row, 1, "{data_type}: {}", misfit.problem);
+        }
+    }
 
     #[test]
     fn counts_the_places_that_matter() {

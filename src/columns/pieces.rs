@@ -55,7 +55,7 @@ pub(crate) fn join_pieces(pieces: &[Piece]) -> Result<ArrayRef> {
         _ => {
             let slices =
                 Vec::from_iter(pieces.iter().map(|(data, rows)| make_array(data.slice(rows.start, rows.len()))));
-            Ok(arrow::compute::concat(&slices.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+            super::concat(&slices)
         }
     }
 }

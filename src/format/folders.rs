@@ -80,7 +80,7 @@ pub(crate) fn table(files: &[FileInfo], paths: &[String], typing: &Typing) -> Re
         let values_as = |data_type: DataType| {
             let column = Field::new(&**name, data_type, true);
             let values = neighbours.iter().map(|files| value_of(&files[0], &column)).collect::<Result<Vec<_>>>()?;
-            let values = arrow::compute::concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            let values = crate::columns::concat(&values)?;
             Ok::<_, Error>(arrow::compute::take(&values, &folder_of_each, None)?)
         };
         let texts = values_as(DataType::Utf8View)?;

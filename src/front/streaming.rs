@@ -71,7 +71,10 @@ impl Arguments {
                         "-inputreader is not supported; pass -D textinputformat.record.delimiter with the closing tag",
                     ));
                 }
-                None if matches!(name, "mapdebug" | "reducedebug" | "background") => {
+                None if name == "background" => {
+                    return Err(Error::refused("-background is not supported; end the command with & instead"));
+                }
+                None if matches!(name, "mapdebug" | "reducedebug") => {
                     return Err(Error::refused(format!(
                         "-{name} is not supported; remove it. A failure is printed with the end of its task's log"
                     )));

@@ -3,16 +3,17 @@
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 
 use crate::columns::simd::prefetch;
-use crate::columns::{batch, conform, rows_per_batch, stored_bytes};
+use crate::columns::{batch, concat, conform, rows_per_batch, stored_bytes};
 use crate::error::Result;
 use crate::job::Join;
 use crate::operator::Emit;
 use crate::shuffle::key::Keys;
-use crate::shuffle::table::{ABSENT, GroupTable};
+use crate::shuffle::partition::gather_by;
+use crate::shuffle::table::{ABSENT, GroupTable, Numbering};
 
 pub(crate) const LEFT: usize = 0;
 pub(crate) const RIGHT: usize = 1;
@@ -48,8 +49,7 @@ impl JoinPlan {
 pub(crate) struct TableBuilder {
     plan: JoinPlan,
     side: usize,
-    table: GroupTable,
-    keys: Keys,
+    numbering: Numbering,
     groups: Vec<u32>,
     /// For each column, its pieces. Only a full join needs the key's.
     pieces: Vec<Vec<ArrayRef>>,
@@ -59,35 +59,25 @@ pub(crate) struct TableBuilder {
 impl TableBuilder {
     pub(crate) fn new(plan: &JoinPlan, side: usize) -> Self {
         let pieces = plan.sides[side].fields().iter().map(|field| vec![new_null_array(field.data_type(), 0)]).collect();
-        Self {
-            plan: plan.clone(),
-            side,
-            table: GroupTable::new(),
-            keys: Keys::default(),
-            groups: Vec::new(),
-            pieces,
-            bytes: 0,
-        }
+        Self { plan: plan.clone(), side, numbering: Numbering::default(), groups: Vec::new(), pieces, bytes: 0 }
     }
 
     /// Makes room for so many rows at once, which spares growing to it.
     pub(crate) fn expect(&mut self, rows: usize) {
-        self.table.reserve(rows);
+        self.numbering.table.reserve(rows);
         self.groups.reserve_exact(rows);
     }
 
     pub(crate) fn memory(&self) -> u64 {
-        JoinPlan::table_bytes(self.groups.len() as u64, self.bytes as u64).max(2 * self.table.memory() as u64)
+        JoinPlan::table_bytes(self.groups.len() as u64, self.bytes as u64).max(2 * self.numbering.table.memory() as u64)
     }
 
     pub(crate) fn push(&mut self, rows: &RecordBatch) -> Result<()> {
-        let mut groups = Vec::new();
-        self.keys.encode(&rows.columns()[..self.plan.key_columns], rows.num_rows())?;
-        self.table.assign(&self.keys, &mut groups, &mut Vec::new());
+        self.numbering.assign(&rows.columns()[..self.plan.key_columns], rows.num_rows())?;
         if !self.plan.has_pairs && self.plan.kind != Join::Full {
             return Ok(());
         }
-        self.groups.extend(groups.iter().map(|group| *group as u32));
+        self.groups.extend(self.numbering.of_rows.iter().map(|group| *group as u32));
         let unneeded = if self.plan.kind == Join::Full { 0 } else { self.plan.key_columns };
         self.pieces
             .iter_mut()
@@ -99,20 +89,11 @@ impl TableBuilder {
     }
 
     pub(crate) fn finish(self) -> Result<JoinTable> {
-        let join = |pieces: Vec<ArrayRef>| Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
-        let columns = self.pieces.into_iter().map(join).collect::<Result<_>>()?;
-        let members = (self.table.len() < self.groups.len())
-            .then(|| crate::shuffle::partition::gather_by(&self.groups, self.table.len()));
+        let columns = self.pieces.into_iter().map(|pieces| concat(&pieces)).collect::<Result<_>>()?;
+        let table = self.numbering.table;
+        let members = (table.len() < self.groups.len()).then(|| gather_by(&self.groups, table.len()));
         let row_bytes = self.bytes.div_ceil(self.groups.len().max(1));
-        Ok(JoinTable {
-            plan: self.plan,
-            side: self.side,
-            table: self.table,
-            columns,
-            members,
-            rows: self.groups.len(),
-            row_bytes,
-        })
+        Ok(JoinTable { plan: self.plan, side: self.side, table, columns, members, rows: self.groups.len(), row_bytes })
     }
 }
 
@@ -196,7 +177,7 @@ impl JoinTable {
             if is_run { rows.slice(first, count).columns().to_vec() } else { take_all(rows.columns(), probing)? };
         let place = if self.side == LEFT { self.plan.key_columns } else { columns.len() };
         columns.splice(place..place, take_all(others, built)?);
-        self.assemble(columns, count)
+        conform(&self.plan.schema, &columns, count)
     }
 
     /// Gives what the join makes of left rows by themselves, once it is known which have partners.
@@ -219,7 +200,7 @@ impl JoinTable {
         columns.extend(
             self.plan.schema.fields()[columns.len()..].iter().map(|field| new_null_array(field.data_type(), count)),
         );
-        emit(self.assemble(columns, count)?)
+        emit(conform(&self.plan.schema, &columns, count)?)
     }
 
     /// For a full join: gives the right rows that found no partner.
@@ -236,10 +217,6 @@ impl JoinTable {
             emit(batch(&self.plan.schema, columns, chosen.len())?)?;
         }
         Ok(())
-    }
-
-    fn assemble(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        conform(&self.plan.schema, &columns, rows)
     }
 }
 

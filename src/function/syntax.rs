@@ -104,6 +104,11 @@ pub(super) fn conjuncts(text: &str) -> Vec<Expr> {
 /// Spells each column as the schema does.
 fn resolve_names(expr: &mut Expr, schema: &Schema) -> Result<()> {
     let outcome = visit_expressions_mut(expr, |expr| {
+        if matches!(expr, Expr::Function(function) if function.over.is_some()) {
+            return ControlFlow::Break(Error::refused(
+                "window functions are not supported; use `key` and `order`, with `reduce.first` or a reducer",
+            ));
+        }
         // The parser takes words such as `user` for functions.
         if let Expr::Function(function) = expr
             && function.args == FunctionArguments::None
@@ -131,7 +136,7 @@ pub(crate) fn parse_sort_column(text: &str, schema: &Schema) -> Result<SortColum
         Some(_) => (text.to_owned(), SortOptions { descending: false, nulls_first: false }),
         None => split_sort_column(text),
     };
-    let index = resolve(schema, &name).map_err(|error| match name.contains(['(', '+', '|']) {
+    let index = resolve(schema, &name).map_err(|error| match name.contains(['(', '+', '|', '*', '/', '%']) {
         true => Error::refused(format!(
             "`{name}` is not a column; compute it in `map.select`, name it with AS, and use that name"
         )),

@@ -9,7 +9,7 @@ mod load;
 use std::fmt::{self, Display};
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder};
+use mysql_async::{Conn, DriverError, IoError, Opts, OptsBuilder};
 use percent_encoding::percent_decode_str;
 
 pub(crate) use self::load::Loaded;
@@ -36,12 +36,22 @@ fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+fn is_about_tls(error: &mysql_async::Error) -> bool {
+    match error {
+        // This is how the handshake reports a certificate that it does not trust.
+        mysql_async::Error::Io(IoError::Io(error)) => error.kind() == std::io::ErrorKind::InvalidData,
+        mysql_async::Error::Io(IoError::Tls(_))
+        | mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => true,
+        _ => false,
+    }
+}
+
 impl Table {
     /// A password may be written as it is or percent-encoded, or be left to `MYSQL_PWD`.
     pub(crate) fn new(url: &str, name: &str) -> Result<Self> {
         let invalid = || {
             Error::refused(format!(
-                "{} is not a database; write mysql://user:password@host:port/database",
+                "{} is not a database\n  write mysql://user:password@host:port/database",
                 without_password(url)
             ))
         };
@@ -74,8 +84,13 @@ impl Table {
 
     /// Trouble that the same command can get past later keeps the run open. Anything else is the rows' fault.
     fn diagnose(&self, error: mysql_async::Error) -> Error {
-        let mysql_async::Error::Server(reply) = error else {
-            return Error::new(ErrorKind::Unreachable, format!("cannot reach {self}: {error}"));
+        let reply = match error {
+            mysql_async::Error::Server(reply) => reply,
+            error if is_about_tls(&error) => {
+                let remedy = "check the server's certificate, and the TLS options in the URL";
+                return Error::new(ErrorKind::Denied, format!("cannot talk to {self} over TLS: {error}; {remedy}"));
+            }
+            error => return Error::new(ErrorKind::Unreachable, format!("cannot reach {self}: {error}")),
         };
         let kind = match reply.code {
             // Access, an unknown database, a full disk or table, and a server that is read-only.

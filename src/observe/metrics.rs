@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use prometheus::{CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, Registry, Result, TextEncoder};
 
@@ -13,6 +13,7 @@ use crate::run::monitor::{Monitor, PhaseStatus, Status};
 use crate::run::records::Reason;
 use crate::run::report::{Report, State};
 use crate::store::Traffic;
+use crate::threads::lock;
 
 /// Hadoop's limit too. The report has them all.
 const MOST_USER_COUNTERS: usize = 120;
@@ -85,7 +86,7 @@ impl Meter {
     }
 
     fn series<'a>(&self, counters: &'a Counters) -> Vec<([&'a str; 2], f64)> {
-        let mut admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut admitted = lock(&self.admitted);
         let mut is_admitted = |labels: [&str; 2]| {
             let key = (labels[0].to_owned(), labels[1].to_owned());
             labels[0] == ENGINE_GROUP

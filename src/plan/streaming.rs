@@ -17,7 +17,7 @@ use crate::format::{InputFormat, Reading};
 use crate::job::{Format, Job, Streaming};
 use crate::operator::{Function, Reduction};
 use crate::settings::Settings;
-use crate::shuffle::order::{RowOrder, SortColumn};
+use crate::shuffle::order::RowOrder;
 use crate::store::{FileInfo, Store};
 use crate::streaming::input::Source;
 use crate::streaming::keys::Reordered;
@@ -33,7 +33,7 @@ pub(super) fn dataflow(job: &Job, streaming: &Streaming, parts: &Parts) -> Resul
     let naming = Naming::Hadoop { is_lazy: streaming.is_lazy };
     Ok(Dataflow {
         graph: Graph::of(job)?,
-        inputs: vec![Columns::all(&Schemas { files: record_schema(), folders: Schema::empty().into() })],
+        inputs: vec![all_columns()],
         stages: vec![StageFlow {
             written: 0,
             label: "streaming".into(),
@@ -46,14 +46,15 @@ pub(super) fn dataflow(job: &Job, streaming: &Streaming, parts: &Parts) -> Resul
     })
 }
 
+fn all_columns() -> Columns {
+    Columns::all(&Schemas { files: record_schema(), folders: Schema::empty().into() })
+}
+
 fn shuffle(parts: &ShuffleParts) -> Shuffle {
-    let by = |columns: &[usize]| {
-        RowOrder::by(columns.iter().map(|index| SortColumn { index: *index, options: Default::default() }).collect())
-    };
     // Keys that a comparator finds equal are one group, but each one's records stay together.
     let (schema, key, order) = match &parts.ordering {
-        Some(ordering) => (Function::schema(&**ordering), by(&[2]), by(&[2, 0])),
-        None => (record_schema(), by(&[0]), by(&[0])),
+        Some(ordering) => (Function::schema(&**ordering), RowOrder::ascending([2]), RowOrder::ascending([2, 0])),
+        None => (record_schema(), RowOrder::ascending([0]), RowOrder::ascending([0])),
     };
     let mut shuffle = Shuffle {
         combiner: None,
@@ -101,8 +102,7 @@ pub(super) fn input(parts: &Parts, files: Vec<FileInfo>, settings: &Settings, st
         Tasks::Lines(lines) => {
             let offset =
                 |rows: &RecordBatch, row| Writable::Long.bits(rows.column(0).as_binary::<i32>().value(row)) as u64;
-            let columns = Columns::all(&Schemas { files: record_schema(), folders: Schema::empty().into() });
-            let splits = cutter.by_rows(lines, &columns, Some(&offset))?.into_iter().flatten();
+            let splits = cutter.by_rows(lines, &all_columns(), Some(&offset))?.into_iter().flatten();
             splits.filter(|split| split.length > 0).map(|split| vec![split]).collect()
         }
     };

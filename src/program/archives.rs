@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::group::Group;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::threads::lock;
 
 pub(crate) struct Archives {
     /// The path that each came from, by its name in a working folder.
@@ -26,7 +27,7 @@ impl Archives {
         if !self.origins.contains_key(name) {
             return Ok(None);
         }
-        let mut unpacked = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unpacked = lock(&self.unpacked);
         let group = match unpacked.take() {
             Some(group) => group,
             None => {

@@ -63,7 +63,8 @@ fn page() -> String {
     };
     let top = "# Hadoop's properties\n\n<!-- Generated from src/properties/table.rs. -->\n\n\
         Set them with `-D name=value`, or under `[properties]` in a job file. Old names work as well as new ones.\n\
-        Any other property of Hadoop's gets a line saying that it has no effect, and your own pass through.\n";
+        Any other property of Hadoop's gets a line saying that it has no effect, and your own pass through.\n\
+        Streaming programs get properties as variables, and Rust components through `Context::property`.\n";
     [
         top.to_owned(),
         section("Honoured", "Effect", |it| {

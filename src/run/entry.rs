@@ -226,13 +226,13 @@ impl<'a> Entrance<'a> {
             if let (Some(table), Some(header)) = (&destination.table, &ledger.header.table) {
                 table.prepare(&*blueprint.flow.file_schema()?, header.mode).await?;
             }
-            Result::Ok(blueprint)
+            Ok::<_, Error>(blueprint)
         };
         // The heartbeat comes before the plan, so that no one finds the plan without a worker.
         let join = Crew::join(self.worker, &ledger);
         let (blueprint, crew) = if destination.work.is_local() {
             // In turn, so that a job that is refused makes no folders.
-            (Result::Ok(prepare.await?), join.await)
+            (Ok(prepare.await?), join.await)
         } else {
             futures::join!(prepare, join)
         };

@@ -1,7 +1,7 @@
 //! Reads runs from the store, finished or not, for someone who is no worker. It writes nothing.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use super::records::{Account, Failed, Outcome, Shares, Span};
 use super::report::Report;
 use crate::error::{Error, Result};
 use crate::store::{Location, Store};
+use crate::threads::lock;
 
 /// How far below a location runs are looked for.
 const DEEPEST: usize = 12;
@@ -61,7 +62,15 @@ impl History {
     /// The folder of an output's latest run, or of the one with this number.
     pub(crate) async fn run_of(&self, destination: &Destination, number: Option<u32>) -> Result<Location> {
         let mut runs = RunFolder::all(&self.store, &destination.work).await?;
-        runs.retain(|run| number.is_none_or(|number| run.number == number));
+        if let Some((number, latest)) = number.zip(runs.first().map(|run| run.number)) {
+            runs.retain(|run| run.number == number);
+            if runs.is_empty() {
+                return Err(Error::refused(format!(
+                    "{} has no run {number}; its latest is {latest}",
+                    destination.url()
+                )));
+            }
+        }
         Ok(RunFolder::first_of(runs, |_| true).await?.ok_or_else(|| destination.has_no_runs())?.run.folder)
     }
 
@@ -112,7 +121,7 @@ impl History {
         }
         let accounts = outcome.map_or(accounts, |outcome| outcome.accounts);
         if let Some(report) = closed_report(&ledger).await? {
-            self.open_phases.lock().unwrap_or_else(PoisonError::into_inner).remove(folder);
+            lock(&self.open_phases).remove(folder);
             return Ok(RunView { report, accounts, running: Vec::new(), logs });
         }
         let (mut report, mut running) = (Report::so_far(&ledger, &accounts), Vec::new());
@@ -145,7 +154,7 @@ impl History {
                 shares = next;
                 continue;
             }
-            let open_phases = || self.open_phases.lock().unwrap_or_else(PoisonError::into_inner);
+            let open_phases = || lock(&self.open_phases);
             let cached = open_phases().remove(&ledger.run.folder).filter(|(phase, _)| *phase == folder);
             let (mut known, tasks) =
                 (cached.map(|(_, known)| known).unwrap_or_default(), phase.map_tasks.unwrap_or(tasks.len()));

@@ -14,7 +14,7 @@
 //! ```
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,7 @@ use crate::error::{Error, Lesson, Result};
 use crate::plan::graph::Source;
 use crate::store::{Durability, Location, Store};
 use crate::task::part::PartPlace;
+use crate::threads::lock;
 
 /// A record that a run has at most one of, and that is never deleted.
 pub(super) trait History: Serialize + DeserializeOwned {
@@ -66,7 +67,7 @@ impl Default for Tokens {
 
 impl Tokens {
     pub(super) fn number(&self) -> u64 {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).u64(..)
+        lock(&self.0).u64(..)
     }
 
     pub(super) fn next(&self) -> String {

@@ -1,7 +1,7 @@
 //! What a worker is doing right now, for whoever shows or exports it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::time::Instant;
 
@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::counters::{Counter, Counters, ENGINE_GROUP};
 use crate::store::Location;
 use crate::task::Task;
+use crate::threads::lock;
 
 #[derive(Clone, Default)]
 pub(crate) struct Monitor(Arc<Mutex<Status>>);
@@ -74,7 +75,7 @@ impl PhaseStatus {
 
 impl Monitor {
     pub(crate) fn status(&self) -> MutexGuard<'_, Status> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub(crate) fn notify(&self, notice: String) {

@@ -47,7 +47,7 @@ pub struct Report {
     /// The job's phases, in order.
     #[serde(default)]
     pub phases: Vec<PhaseReport>,
-    /// The workers that finished tasks or, while the run goes on, are part of it.
+    /// The workers whose attempts won or failed or, while the run goes on, are part of it.
     #[serde(default)]
     pub workers: Vec<WorkerReport>,
     /// The part files that were published.
@@ -155,6 +155,7 @@ impl Report {
             ..Self::new(header.name.clone(), output, header.started)
         };
         accounts.iter().flat_map(|account| &account.won).for_each(|span| report.worker(&span.worker).done += 1);
+        accounts.iter().flat_map(|account| &account.failed).for_each(|failed| _ = report.worker(&failed.span.worker));
         report
     }
 

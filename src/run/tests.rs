@@ -77,6 +77,7 @@ impl Fixture {
             .wait(Work { worker: &worker, ledger: &ledger, crew: &crew, blueprint, settings }.decide(true))
             .unwrap();
         let Decision::Commit { publish, .. } = decided.outcome.decision else { panic!("the run was aborted") };
+        self.scratch.wait(ledger.store().delete_folder(&ledger.workers())).unwrap();
         (ledger, publish)
     }
 

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::concat_batches;
 
-use super::key::Keys;
 use super::order::{RowOrder, SortColumn};
-use super::table::GroupTable;
-use crate::columns::gather::take_rows;
-use crate::columns::{rows_per_batch, stored_bytes};
+use super::table::Numbering;
+use crate::columns::gather::take_in_batches;
 use crate::error::Result;
 use crate::operator::SortedRows;
 
@@ -26,16 +24,13 @@ pub(crate) fn first_of_each(
     batches: Vec<RecordBatch>,
 ) -> Result<impl Iterator<Item = Result<SortedRows>> + use<>> {
     let schema = batches.first().map_or_else(|| Arc::new(arrow::datatypes::Schema::empty()), RecordBatch::schema);
-    let (mut table, mut keys, mut groups) = (GroupTable::new(), Keys::default(), Vec::new());
-    let mut numbers: Vec<u64> = Vec::new();
+    let (mut numbering, mut numbers) = (Numbering::default(), Vec::new());
     for rows in &batches {
-        keys.encode(&key.arrays(rows), rows.num_rows())?;
-        table.assign(&keys, &mut groups, &mut Vec::new());
-        numbers.extend(groups.iter().map(|group| *group as u64));
+        numbering.assign(&key.arrays(rows), rows.num_rows())?;
+        numbers.extend(numbering.of_rows.iter().map(|group| *group as u64));
     }
     let (all, numbers) = (concat_batches(&schema, &batches)?, UInt64Array::from(numbers));
-    drop((batches, table));
-
+    drop((batches, numbering));
     let within = &order.columns[key.columns.len()..];
     let sorted = if numbers.is_empty() { Vec::new() } else { sort_by_number(&numbers, within, &all)? };
     let (mut kept, mut starts) = (Vec::<u32>::new(), Vec::new());
@@ -43,12 +38,9 @@ pub(crate) fn first_of_each(
         starts.push(kept.len());
         kept.extend(group.iter().take(most as usize));
     }
-    let (kept, step) = (UInt32Array::from(kept), rows_per_batch(all.num_rows(), stored_bytes(&all)));
-    Ok((0..kept.len()).step_by(step).map(move |first| {
-        let count = step.min(kept.len() - first);
-        let [from, to] = [first, first + count].map(|row| starts.partition_point(|start| *start < row));
-        let rows = take_rows(&all, &kept.slice(first, count), &schema)?;
-        Ok(SortedRows { rows, starts: starts[from..to].iter().map(|start| start - first).collect() })
+    Ok(take_in_batches(all, kept).map(move |(places, rows)| {
+        let [from, to] = [places.start, places.end].map(|row| starts.partition_point(|start| *start < row));
+        Ok(SortedRows { rows: rows?, starts: starts[from..to].iter().map(|start| start - places.start).collect() })
     }))
 }
 

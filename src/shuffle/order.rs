@@ -93,6 +93,10 @@ impl RowOrder {
         Self { columns, custom: None }
     }
 
+    pub(crate) fn ascending(positions: impl IntoIterator<Item = usize>) -> Self {
+        Self::by(positions.into_iter().map(|index| SortColumn { index, options: Default::default() }).collect())
+    }
+
     pub(crate) fn positions(&self) -> Vec<usize> {
         self.columns.iter().map(|column| column.index).collect()
     }

@@ -1,6 +1,6 @@
 //! Sorts any number of rows in fixed memory: what does not fit goes to the store in sorted runs, to be merged.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 
 use super::fetch::{FetchLimits, Fetcher};
@@ -8,8 +8,8 @@ use super::order::{RowOrder, partition_point};
 use super::partition::RangePartitioner;
 use super::scatter::{Scattered, chunks};
 use super::spill::{Spill, SpillFolder, SpillWriter};
-use crate::columns::gather::take_rows;
-use crate::columns::{BATCH_BYTES, rows_per_batch, stored_bytes};
+use crate::columns::gather::{take_in_batches, take_rows};
+use crate::columns::{BATCH_BYTES, stored_bytes};
 use crate::error::Result;
 
 /// The sort's own memory for each row: its number and its digit.
@@ -172,11 +172,6 @@ pub(crate) fn sort_batches<'a>(order: &RowOrder, batches: Vec<RecordBatch>) -> R
 }
 
 fn sort_batch<'a>(order: &RowOrder, all: RecordBatch) -> Result<Batches<'a>> {
-    let schema = all.schema();
-    let sorted = UInt32Array::from(order.sort(&all)?);
-    let step = rows_per_batch(all.num_rows(), stored_bytes(&all));
-    let starts = (0..sorted.len()).step_by(step);
-    Ok(Box::new(
-        starts.map(move |start| take_rows(&all, &sorted.slice(start, step.min(sorted.len() - start)), &schema)),
-    ))
+    let sorted = order.sort(&all)?;
+    Ok(Box::new(take_in_batches(all, sorted).map(|(_, rows)| rows)))
 }

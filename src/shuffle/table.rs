@@ -1,7 +1,10 @@
 //! Numbers the distinct keys that it sees, from 0, in order of first appearance.
 
+use arrow::array::ArrayRef;
+
 use super::key::{Keys, NO_KEY, hash, is_long};
 use crate::columns::simd::prefetch;
+use crate::error::Result;
 
 const SMALLEST: usize = 1 << 10;
 /// Rows looked up together: enough for their cache misses to overlap, few enough to stay in cache.
@@ -26,13 +29,34 @@ pub(crate) struct GroupTable {
     keys: Keys,
 }
 
-impl GroupTable {
-    pub(crate) fn new() -> Self {
+/// A table that takes columns, with what it found in the last of them.
+#[derive(Default)]
+pub(crate) struct Numbering {
+    pub table: GroupTable,
+    keys: Keys,
+    /// The group of each row.
+    pub of_rows: Vec<usize>,
+    /// The rows that started a group.
+    pub new_rows: Vec<u32>,
+}
+
+impl Numbering {
+    pub(crate) fn assign(&mut self, key: &[ArrayRef], rows: usize) -> Result<()> {
+        self.keys.encode(key, rows)?;
+        self.table.assign(&self.keys, &mut self.of_rows, &mut self.new_rows);
+        Ok(())
+    }
+}
+
+impl Default for GroupTable {
+    fn default() -> Self {
         let mut table = Self { slots: vec![0; SMALLEST], keys: Keys::default() };
         table.clear();
         table
     }
+}
 
+impl GroupTable {
     pub(crate) fn len(&self) -> usize {
         self.keys.words.len() - 1
     }

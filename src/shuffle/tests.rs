@@ -151,7 +151,7 @@ fn taking_and_joining_rows_equal_arrows_kernels() {
 fn rows_share_a_group_and_a_partition_exactly_when_their_keys_are_equal() {
     for seed in 0..100 {
         let (batch, key) = table(seed, 2000);
-        let (mut table, mut keys, mut groups) = (GroupTable::new(), Keys::default(), Vec::new());
+        let (mut table, mut keys, mut groups) = (GroupTable::default(), Keys::default(), Vec::new());
         for slice in slices(&batch, 700) {
             let mut of_slice = Vec::new();
             keys.encode(&key.arrays(&slice), slice.num_rows()).unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{Either, select};
@@ -15,6 +15,7 @@ use object_store::client::{
 use tokio::time::Instant;
 
 use super::keys;
+use crate::threads::lock;
 
 /// A read is sent again once it has waited this many times as long as nine in ten of the latest.
 const HEDGE_FACTOR: u32 = 3;
@@ -80,7 +81,7 @@ fn is_listing(request: &HttpRequest) -> bool {
 
 impl Service {
     fn pace(&self) -> std::sync::MutexGuard<'_, Pace> {
-        self.pace.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pace)
     }
 
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {

@@ -1,6 +1,6 @@
 //! The start of a map task: reads its splits, and keeps the records that are skipped.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -21,6 +21,7 @@ use crate::memory::MIB;
 use crate::operator::Emit;
 use crate::plan::input::previewing;
 use crate::store::{Durability, Location, Store};
+use crate::threads::lock;
 
 /// Batches with fewer rows, such as those of small files, are joined.
 const FEW_ROWS: usize = BATCH_ROWS / 16;
@@ -53,7 +54,7 @@ pub(super) fn read(
         let (format, columns) = (&*blueprint.formats[input], &blueprint.flow.inputs[input]);
         split.read(format, files, columns, &io, &mut |rows| joiner.push(rows, emit))
     });
-    let mut saved = saver.saved.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut saved = lock(&saver.saved);
     let read = read.map_err(|error| match error.to_string() {
         message if settings.slots > 1 && message.contains(NEEDS_MEMORY) => Error::replan(
             Lesson::LargeValues,
@@ -125,7 +126,7 @@ impl Saver {
 
 impl Keeper for Saver {
     fn keep(&self, record: &BadRecord) -> Result<bool> {
-        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut saved = lock(&self.saved);
         let BadRecord { file, block, offset, bytes, problem } = record;
         let mut line =
             json!({"file": file.url, "offset": offset, "problem": problem, "record": String::from_utf8_lossy(bytes)});

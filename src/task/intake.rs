@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{filter_record_batch, not};
 use bytesize::ByteSize;
 
 use super::blocks::Blocks;
@@ -14,8 +13,8 @@ use crate::operator::{Emit, Operator, SortedRows};
 use crate::plan::dataflow::{Reducer, Shuffle};
 use crate::shuffle::changes::KeyChanges;
 use crate::shuffle::group::{first_of_each, grouping_bytes};
-use crate::shuffle::leader::Leader;
-use crate::shuffle::sorter::{Batches, Results, Sorter, flatten};
+use crate::shuffle::leader::LeaderFirst;
+use crate::shuffle::sorter::{Batches, Results, Sorter};
 use crate::shuffle::spill::SpillFolder;
 
 /// How much more memory rows may take in a table than in a batch.
@@ -62,7 +61,10 @@ impl<'a> Intake<'a> {
         let (Shuffle { key, order, .. }, partitions) = (self.shuffle, &self.units[unit]);
         let bytes = grouping_bytes(self.task.rows_in(partitions) as usize, self.task.bytes_in(partitions)[0] as usize);
         Ok(match rows_per_key {
-            Some(u64::MAX) if order.columns.len() == key.columns.len() => self.mark(self.leader_first(unit)?),
+            // The output's folders are few, so as a rule a unit has just one, of any size.
+            Some(u64::MAX) if order.columns.len() == key.columns.len() => {
+                self.mark(LeaderFirst::arrange(Box::new(self.blocks(unit)), key.positions(), self.sorter())?)
+            }
             Some(most) if bytes <= self.attempt.sort_limits().bytes => {
                 Box::new(first_of_each(key, order, most, self.blocks(unit).collect::<Result<_>>()?)?)
             }
@@ -78,33 +80,6 @@ impl<'a> Intake<'a> {
         let mut sorter = self.sorter();
         self.blocks(unit).try_for_each(|rows| sorter.push(rows?))?;
         sorter.finish()
-    }
-
-    /// Gives the rows of the most frequent key as they come, then the others, sorted. The output's folders are few,
-    /// so as a rule a unit has just one, of any size.
-    fn leader_first(&self, unit: usize) -> Result<Batches<'_>> {
-        let mut blocks = self.blocks(unit);
-        let Some(first) = blocks.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
-        let leader = Leader::of(&first, self.shuffle.key.positions())?;
-        let (mut blocks, mut sorter) = (std::iter::once(Ok(first)).chain(blocks), Some(self.sorter()));
-        let mut others: Batches = Box::new(std::iter::empty());
-        let mut next = move || {
-            while let Some(open) = &mut sorter {
-                let Some(rows) = blocks.next().transpose()? else {
-                    others = Box::new(flatten(sorter.take().into_iter().map(Sorter::finish)));
-                    break;
-                };
-                let is_leader = leader.find(&rows)?;
-                if is_leader.false_count() > 0 {
-                    open.push(filter_record_batch(&rows, &not(&is_leader)?)?)?;
-                }
-                if is_leader.true_count() > 0 {
-                    return Ok(Some(filter_record_batch(&rows, &is_leader)?));
-                }
-            }
-            others.next().transpose()
-        };
-        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 
     /// Feeds a unit to a reducer that groups by itself. If its groups might not fit in memory, or

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::mpsc::sync_channel;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::BooleanBufferBuilder;
 
@@ -18,6 +18,7 @@ use crate::plan::reducers::Duty;
 use crate::shuffle::fetch::Fetcher;
 use crate::shuffle::sorter::Sorter;
 use crate::shuffle::spill::{Spill, SpillFolder};
+use crate::threads::lock;
 
 /// The small side of a join. The first task to need it builds its table, and the worker's other tasks share that.
 pub(crate) struct Broadcast {
@@ -33,7 +34,7 @@ impl Broadcast {
     }
 
     pub(super) fn table(&self, attempt: &Attempt) -> Result<Arc<JoinTable>> {
-        let mut table = attempt.store.excused(|| self.table.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut table = attempt.store.excused(|| lock(&self.table));
         if let Some(table) = &*table {
             return Ok(table.clone());
         }

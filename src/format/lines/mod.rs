@@ -32,7 +32,7 @@ const LONGEST_RECORD: usize = 64 * MIB;
 /// An error further into a file than this gives no line number, which would take too long to count.
 const LINE_COUNT_LIMIT: u64 = 1 << 30;
 const BLOCK_COUNT_LIMIT: u64 = 16 << 20;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Whole lines, each with its line end.
 pub(crate) struct Chunk {

@@ -11,9 +11,9 @@ use super::LineFormat;
 use crate::columns::{cast, gather, json};
 use crate::error::{Error, Result, excerpt};
 use crate::format::csv::punctuation;
+use crate::format::lines::BYTE_ORDER_MARK;
 use crate::job::Output;
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// A spreadsheet runs text that starts with one of these as a formula.
 const FORMULA_STARTS: &[u8] = b"=+-@\t\r";
 

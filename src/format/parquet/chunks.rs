@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::{Bytes, BytesMut};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -15,6 +15,7 @@ use crate::format::source::{Pieces, piece_size};
 use crate::format::too_large;
 use crate::memory::KIB;
 use crate::store::FileInfo;
+use crate::threads::lock;
 
 const DICTIONARY_PAGE: u64 = 2;
 /// Pages are held once, so they may take the room of this many of the largest records.
@@ -114,7 +115,7 @@ impl Chunks {
     fn with_lane<T>(&self, offset: u64, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
         let found = self.0.index.get(self.0.index.partition_point(|(chunk, _)| chunk.end <= offset));
         let (_, lane) = found.filter(|(chunk, _)| chunk.contains(&offset)).ok_or_else(outside)?;
-        let answer = work(&mut self.0.lanes.lock().unwrap_or_else(PoisonError::into_inner)[*lane]);
+        let answer = work(&mut lock(&self.0.lanes)[*lane]);
         answer.map_err(|error| self.0.error.get_or_init(|| error).clone())
     }
 

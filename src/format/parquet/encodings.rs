@@ -11,8 +11,7 @@ use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use crate::columns::gather::take;
 use crate::columns::{BATCH_ROWS, batch, cast, names, schema_of};
 use crate::error::Result;
-use crate::shuffle::key::Keys;
-use crate::shuffle::table::GroupTable;
+use crate::shuffle::table::Numbering;
 
 /// Fewer values than this say too little, and the writer's defaults stand.
 const FEWEST_SAMPLED: usize = 256;
@@ -25,7 +24,7 @@ const MOST_ENTRIES: usize = 50_000;
 pub(super) fn choose_encodings(first: &RecordBatch, memory: usize) -> Result<(WriterPropertiesBuilder, Repetitive)> {
     let has_dictionaries = first.num_columns() * DICTIONARY_BYTES <= memory;
     let mut properties = WriterProperties::builder().set_dictionary_enabled(has_dictionaries);
-    let (sample, mut repetitive) = (first.slice(0, first.num_rows().min(BATCH_ROWS)), Repetitive::new());
+    let (sample, mut repetitive) = (first.slice(0, first.num_rows().min(BATCH_ROWS)), Repetitive::default());
     let leaves = ArrowSchemaConverter::new().convert(first.schema_ref())?;
     for (index, leaf) in leaves.columns().iter().enumerate().filter(|_| sample.num_rows() >= FEWEST_SAMPLED) {
         let (position, path) = (leaves.get_column_root_idx(index), leaf.path().clone());
@@ -38,7 +37,7 @@ pub(super) fn choose_encodings(first: &RecordBatch, memory: usize) -> Result<(Wr
         }
         // The writer would find out by itself that values do not repeat, but only after hashing a megabyte
         // in every row group. Among `n` values drawn from `k`, about `n² / 2k` are repeats.
-        let distinct = repetitive.assign(column)?.1.len().min(rows);
+        let distinct = repetitive.assign(column)?.table.len().min(rows);
         let mut suits_dictionary = rows * rows <= 2 * (rows - distinct) * MOST_ENTRIES;
         // Packing the steps between integers is far quicker than compressing their zeros.
         if let Some(bits) = step_bits(column)? {
@@ -67,33 +66,26 @@ fn step_bits(column: &ArrayRef) -> Result<Option<f64>> {
 
 /// The columns of strings that have few values. The writer hashes and compares each string that it is given,
 /// but only once if they come numbered.
+#[derive(Default)]
 pub(super) struct Repetitive {
     columns: Vec<usize>,
-    table: GroupTable,
-    keys: Keys,
+    numbering: Numbering,
 }
 
 impl Repetitive {
-    fn new() -> Self {
-        Self { columns: Vec::new(), table: GroupTable::new(), keys: Keys::default() }
-    }
-
-    /// The number of each value, and the first row of each number.
-    fn assign(&mut self, column: &ArrayRef) -> Result<(Vec<usize>, Vec<u32>)> {
-        let (mut numbers, mut first_rows) = (Vec::new(), Vec::new());
-        self.table.clear();
-        self.keys.encode(std::slice::from_ref(column), column.len())?;
-        self.table.assign(&self.keys, &mut numbers, &mut first_rows);
-        Ok((numbers, first_rows))
+    fn assign(&mut self, column: &ArrayRef) -> Result<&Numbering> {
+        self.numbering.table.clear();
+        self.numbering.assign(std::slice::from_ref(column), column.len()).map(|()| &self.numbering)
     }
 
     /// `rows`, with those columns as dictionaries.
     pub(super) fn number(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let mut columns = rows.columns().to_vec();
         for position in self.columns.clone() {
-            let (column, (numbers, first_rows)) = (rows.column(position), self.assign(rows.column(position))?);
-            let numbers = UInt32Array::new(numbers.iter().map(|it| *it as u32).collect(), column.nulls().cloned());
-            columns[position] = Arc::new(DictionaryArray::try_new(numbers, take(column, &first_rows.into())?)?);
+            let (column, Numbering { of_rows, new_rows, .. }) =
+                (rows.column(position), self.assign(rows.column(position))?);
+            let numbers = UInt32Array::new(of_rows.iter().map(|it| *it as u32).collect(), column.nulls().cloned());
+            columns[position] = Arc::new(DictionaryArray::try_new(numbers, take(column, &new_rows.clone().into())?)?);
         }
         let schema = schema_of(names(rows.schema_ref()).zip(columns.iter().map(|column| column.data_type().clone())));
         batch(&schema, columns, rows.num_rows())

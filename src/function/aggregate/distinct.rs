@@ -17,8 +17,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::memory::MIB;
 use crate::operator::{Emit, Function, Operator};
-use crate::shuffle::key::Keys;
-use crate::shuffle::table::GroupTable;
+use crate::shuffle::table::Numbering;
 
 /// The states that a task of the first shuffle holds before it passes them on.
 const HELD_STATES: usize = 4 * MIB;
@@ -133,14 +132,13 @@ impl Function for Deduplicator {
 
     fn start(self: Arc<Self>, _: &Context) -> Result<Box<dyn Operator>> {
         let (plan, table) = (self.0.clone(), Table::new(&self.0.whole)?);
-        Ok(Box::new(Deduplicating { plan, table, seen: GroupTable::new(), keys: Keys::default() }))
+        Ok(Box::new(Deduplicating { plan, table, seen: Numbering::default() }))
     }
 }
 
 struct Deduplicating {
     plan: Arc<Pairs>,
-    seen: GroupTable,
-    keys: Keys,
+    seen: Numbering,
     table: Table,
 }
 
@@ -154,18 +152,17 @@ impl Operator for Deduplicating {
         }
         let states = filter_record_batch(&rows, &is_state.into())?;
         groups.assign(&states.columns()[..key], states.num_rows())?;
-        let groups_of_states = std::mem::take(&mut groups.of_rows);
+        let groups_of_states = groups.of_rows().to_vec();
 
-        let mut new_rows = Vec::new();
-        self.keys.encode(&rows.columns()[..pair], rows.num_rows())?;
-        self.seen.assign(&self.keys, &mut groups.of_rows, &mut new_rows);
+        self.seen.assign(&rows.columns()[..pair], rows.num_rows())?;
+        let new_rows = std::mem::take(&mut self.seen.new_rows);
         let fresh = take_record_batch(&rows.project(&Vec::from_iter(0..pair))?, &UInt32Array::from(new_rows))?;
         groups.assign(&fresh.columns()[..key], fresh.num_rows())?;
 
         let (mut values, mut states) = (fresh.columns()[key..].chunks(1), &states.columns()[pair..]);
         for (call, accumulator) in plan.whole.calls.iter().zip(accumulators) {
             call.explain(match call.distinct.as_ref().and_then(|_| values.next()) {
-                Some(value) => accumulator.update_batch(value, &groups.of_rows, None, groups.len()),
+                Some(value) => accumulator.update_batch(value, groups.of_rows(), None, groups.len()),
                 None => accumulator.merge_batch(&take_states(call, &mut states)?, &groups_of_states, groups.len()),
             })?;
         }
@@ -173,7 +170,7 @@ impl Operator for Deduplicating {
     }
 
     fn flush(&mut self, emit: Emit) -> Result<()> {
-        self.seen.clear();
+        self.seen.table.clear();
         if self.table.memory() < HELD_STATES { Ok(()) } else { self.finish(emit) }
     }
 

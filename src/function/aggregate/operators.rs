@@ -117,7 +117,7 @@ impl Operator for Combining {
         groups.assign(&key, rows.num_rows())?;
         for (call, accumulator) in self.plan.calls.iter().zip(accumulators) {
             let (inputs, filter) = call.evaluate(&rows)?;
-            call.explain(accumulator.update_batch(&inputs, &groups.of_rows, filter.as_ref(), groups.len()))?;
+            call.explain(accumulator.update_batch(&inputs, groups.of_rows(), filter.as_ref(), groups.len()))?;
         }
         if self.trial.fails(groups.len(), &self.context) { self.flush(emit) } else { Ok(()) }
     }
@@ -177,7 +177,7 @@ impl Operator for Reducing {
         groups.assign(key, states.num_rows())?;
         for (call, accumulator) in self.plan.calls.iter().zip(accumulators) {
             let own = take_states(call, &mut rest)?;
-            call.explain(accumulator.merge_batch(&own, &groups.of_rows, groups.len()))?;
+            call.explain(accumulator.merge_batch(&own, groups.of_rows(), groups.len()))?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
@@ -21,6 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::run::destination::default_work;
 use crate::run::history::History;
 use crate::store::Location;
+use crate::threads::lock;
 
 const RUNS_AT_ONCE: usize = 16;
 const REJECTED_SHOWN: usize = 100;
@@ -145,7 +146,7 @@ impl Site {
     }
 
     async fn line(&self, folder: Location) -> Result<Option<Value>> {
-        let ended = || self.ended.lock().unwrap_or_else(PoisonError::into_inner);
+        let ended = || lock(&self.ended);
         if let Some(line) = ended().get(&folder) {
             return Ok(Some(line.clone()));
         }

@@ -25,7 +25,7 @@ use crate::function::sql::declared_columns;
 use crate::job::{Code, Job};
 use crate::operator::{Function, Reduction};
 use crate::program::Program;
-use crate::shuffle::order::{KeyComparator, RowOrder, SortColumn};
+use crate::shuffle::order::{KeyComparator, RowOrder};
 use crate::shuffle::partition::{HashPartitioner, Partitioner};
 
 pub(crate) struct Dataflow {
@@ -88,7 +88,7 @@ pub(crate) enum Reducer {
 impl Shuffle {
     /// One that the engine adds, with the columns at `key` as its key.
     fn by_hash(side: SchemaRef, key: impl Iterator<Item = usize>, reducer: Reducer) -> Self {
-        let key = RowOrder::by(key.map(|index| SortColumn { index, options: Default::default() }).collect());
+        let key = RowOrder::ascending(key);
         Self {
             combiner: None,
             sides: vec![side],

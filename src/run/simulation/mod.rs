@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -19,6 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::bucket::{Bucket, Link, now};
 use self::tasks::{Content, PLANTED, Pretender};
+use super::entry::abandon;
+use super::ledger::RunFolder;
+use super::records::{Decision, Outcome};
 use super::report::{Report, State};
 use super::{Tokens, Worker};
 use crate::error::Result;
@@ -32,6 +35,7 @@ use crate::store::testing::Scratch;
 
 const MAPS: usize = 3;
 const REDUCERS: usize = 2;
+const WORK: &str = "s3://lake/_bucketmill/out";
 
 fn on_paused_clock<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
@@ -97,6 +101,18 @@ impl Command {
     }
 }
 
+/// Aborts the latest run at some moment, as `clean --force` does, and dies before it closes the run.
+async fn abandon_latest(bucket: &Arc<Mutex<Bucket>>) {
+    let link = Link::new(bucket);
+    sleep(link.time(8000)).await;
+    let store = Store::simulated("lake", Arc::new(link.clone()));
+    let abort = async {
+        let ledger = RunFolder::latest(&store, &WORK.to_owned().try_into().unwrap()).await.ok()??;
+        abandon(&ledger, PLANTED).await.ok()
+    };
+    link.crash.run_until_cancelled(abort).await;
+}
+
 fn files(objects: &InMemory, folder: &str) -> BTreeMap<String, bytes::Bytes> {
     let listed: Vec<_> = now(objects.list(Some(&folder.into())).try_collect()).unwrap();
     let read = |path: &Path| now(now(objects.get(path)).unwrap().bytes()).unwrap();
@@ -134,6 +150,15 @@ impl Output {
     }
 }
 
+/// Whether the outcome of its run publishes the attempt that made a part.
+fn is_chosen(objects: &InMemory, part: &Content) -> bool {
+    let place = format!("{}/outcome", part.run.trim_start_matches("s3://lake/")).into();
+    let outcome = now(now(objects.get(&place)).unwrap().bytes()).unwrap();
+    let Outcome { decision, accounts, .. } = serde_json::from_slice(&outcome).unwrap();
+    let mut winners = accounts.iter().flat_map(|account| &account.won);
+    matches!(decision, Decision::Commit { .. }) && winners.any(|span| span.attempt == part.attempt)
+}
+
 /// Checks the output after every change to it.
 #[derive(Default)]
 struct Witness {
@@ -157,6 +182,9 @@ impl Witness {
         let output = Output::of(objects);
         for (run, parts) in output.whole() {
             self.sums.insert(run.clone(), parts[0].mapped.iter().chain(parts.iter().map(|part| &part.reduced)).sum());
+        }
+        if let Some(part) = output.parts.values().flatten().find(|part| !is_chosen(objects, part)) {
+            self.violation.get_or_insert(format!("{part:?} is published, against its run's outcome"));
         }
         let is_lost = self.has_had_result && output.whole().next().is_none();
         if is_lost || (output.has_marker && !self.doubts_marker && !output.is_one_whole_result()) {
@@ -204,8 +232,11 @@ async fn simulate(seed: u64, input: &str, unguarded: &'static [&'static str]) ->
     }
 
     let latest_start = [10, 1000, 8000][random.usize(..3)];
-    let all = join_all(commands.iter().map(|command| command.run(&bucket, latest_start)));
-    let endings = tokio::time::timeout(storm + Duration::from_secs(200), all).await.expect("the workers never ended");
+    let is_abandoned = random.u8(..5) == 0;
+    let workers = join_all(commands.iter().map(|command| command.run(&bucket, latest_start)));
+    let all = futures::future::join(workers, OptionFuture::from(is_abandoned.then(|| abandon_latest(&bucket))));
+    let (endings, _) =
+        tokio::time::timeout(storm + Duration::from_secs(200), all).await.expect("the workers never ended");
     // Late writes land.
     sleep(Duration::from_secs(60)).await;
 
@@ -245,7 +276,7 @@ async fn simulate(seed: u64, input: &str, unguarded: &'static [&'static str]) ->
                     cause.is_empty() || cause.contains(PLANTED) || cause.contains("timed out") || has_rival,
                     "{cause}"
                 );
-                assert!(cause.is_empty() || faults > 0.0 || command.is_doomed || has_rival, "{cause}");
+                assert!(cause.is_empty() || faults > 0.0 || command.is_doomed || has_rival || is_abandoned, "{cause}");
             }
             Err(error) => {
                 let is_late = command.options.run_id.is_none() && error.to_string().contains("already exists");

@@ -21,6 +21,7 @@ pub(super) const PLANTED: &str = "a planted failure";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Content {
     pub run: String,
+    pub attempt: String,
     pub reducer: u32,
     /// The numbers that the map attempts drew.
     pub mapped: Vec<i64>,
@@ -76,7 +77,13 @@ impl Pretender {
             }
             Task::Reduce(task) if self.is_doomed && task.partitions.start > 0 => return Err(Error::failed(PLANTED)),
             Task::Reduce(task) => {
-                let mut content = Content { run, reducer: task.partitions.start, mapped: Vec::new(), reduced: number };
+                let mut content = Content {
+                    run,
+                    attempt: attempt.part.attempt.clone(),
+                    reducer: task.partitions.start,
+                    mapped: Vec::new(),
+                    reduced: number,
+                };
                 for spill in task.sides[0].iter().filter(|_| self.bytes_per_second.is_none()) {
                     let bytes = store.get(&spill.object).await?.ok_or(Error::replan(Lesson::LostWork, PLANTED))?;
                     content.mapped.push(serde_json::from_slice(&bytes)?);
