@@ -130,13 +130,22 @@ pub(crate) fn guard_ceiling(ceiling: u64) -> Sender<()> {
     guard
 }
 
-/// The default ceiling: 60% of what the process may use, which leaves room for the page cache and other programs.
-pub(crate) fn default_ceiling() -> Result<u64> {
+/// What the process and its programs may use, with their page cache.
+pub(crate) fn machine_bytes() -> Result<u64> {
     let mut system = sysinfo::System::new()
         .map_err(|error| Error::refused(format!("cannot tell how much memory there is ({error}); pass --memory")))?;
     system.refresh_memory();
-    let limit = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    Ok((limit / 5 * 3).max(SMALLEST_CEILING))
+    Ok(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
+}
+
+/// 60% of the machine, which leaves room for the page cache and other programs.
+pub(crate) fn default_ceiling(machine: u64) -> u64 {
+    (machine / 5 * 3).max(SMALLEST_CEILING)
+}
+
+/// Linux starts to write cached files to disk once they take a tenth of the memory.
+pub(crate) fn unwritten_cache(machine: u64) -> u64 {
+    machine / 10
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ pub(crate) struct Settings {
     /// Tasks at once.
     pub slots: usize,
     pub memory: Share,
+    /// The written bytes that the system keeps in its cache before it starts on the disk.
+    pub unwritten_cache: u64,
     pub split_size: Option<u64>,
     /// For a job with large tasks.
     pub least_map_buffer: usize,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::Components;
 use crate::error::Result;
 use crate::job::Job;
-use crate::memory::{Share, default_ceiling};
+use crate::memory::{Share, default_ceiling, machine_bytes, unwritten_cache};
 use crate::properties;
 use crate::run::Request;
 use crate::run::destination::{Destination, Overwrite, OverwriteScope};
@@ -46,12 +46,24 @@ impl Options {
         let spare =
             if inputs.chain(&job.output.path).chain(&self.work).any(is_in_bucket) { (cores / 4).max(2) } else { 0 };
         let threads = self.threads.unwrap_or(cores + spare);
-        let (memory, slots) = Share::divide(self.memory.map_or_else(default_ceiling, Ok)?, threads)?;
+        let machine = machine_bytes();
+        let ceiling = self.memory.map_or_else(|| machine.clone().map(default_ceiling), Ok)?;
+        let (memory, slots) = Share::divide(ceiling, threads)?;
         if slots < threads && self.threads.is_some() {
             notices.push(format!("--memory has room for {slots} of the {threads} tasks at once"));
         }
         let split_size = self.split_size.map(|size| size.max(1));
-        Ok((Settings { slots, memory, split_size, least_map_buffer: 0, tuning }, notices))
+        Ok((
+            Settings {
+                slots,
+                memory,
+                split_size,
+                unwritten_cache: machine.map_or(0, unwritten_cache),
+                least_map_buffer: 0,
+                tuning,
+            },
+            notices,
+        ))
     }
 
     pub(crate) fn destination(&self, job: &Job) -> Result<Destination> {

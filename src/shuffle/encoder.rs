@@ -7,16 +7,19 @@ use std::io::{Cursor, Write};
 
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::{
-    DictionaryTracker, EncodedData, IpcDataGenerator, IpcWriteContext, IpcWriteOptions, write_message,
+    DictionaryTracker, EncodedData, IpcDataGenerator, IpcWriteContext, IpcWriteOptions, StreamWriter, write_message,
 };
 use arrow::ipc::{self, BodyCompressionArgs, CompressionType, MessageArgs, MetadataVersion, RecordBatchArgs};
 use flatbuffers::FlatBufferBuilder;
 
 use super::narrow::narrow;
+use crate::columns::stored_bytes;
 use crate::error::{Error, Result};
 use crate::memory::MIB;
 
 const ALIGNMENT: usize = 8;
+/// More than a block says about itself, or about one of its columns.
+const HEADER_BYTES: usize = 512;
 /// In place of a buffer's length, it says that the buffer is not compressed.
 const AS_IT_IS: i64 = -1;
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
@@ -25,20 +28,40 @@ const REST: u8 = 31;
 /// A shorter buffer gains nothing, and says nothing of the next.
 const SHORTEST_COMPRESSED: usize = 256;
 
-/// Where bytes are dear, as in a bucket, and on local disk. Level 1 is the lowest that codes single bytes too,
-/// which saves up to a third more.
-const ZSTD_LEVEL: i32 = 1;
-const ZSTD_LEVEL_ON_DISK: i32 = -1;
-/// The part of a buffer that compression must save.
-/// zstd's time goes by the bytes that are left, and each costs it several times what a write to disk does.
-const LEAST_SAVING: f64 = 0.15;
-const LEAST_SAVING_ON_DISK: f64 = 0.67;
 /// A writer's first bytes are all treated as dear, since so few take no time.
 const FIRST_BYTES: usize = MIB;
 
+/// What it costs to store a shuffle's bytes, which decides how much time is worth spending to have fewer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Price {
+    /// They cross a network.
+    Dear,
+    /// They go to a local disk.
+    Cheap,
+    /// They are read back from the page cache and deleted, with no wait for the disk.
+    Free,
+}
+
+impl Price {
+    /// Level 1 is the lowest that codes single bytes too, which saves up to a third more.
+    fn zstd_level(self) -> i32 {
+        if self == Self::Dear { 1 } else { -1 }
+    }
+
+    /// The part of a buffer that compression must save, if anything can pay for it.
+    /// zstd's time goes by the bytes that are left, and each costs it several times what a write to disk does.
+    fn least_saving(self) -> Option<f64> {
+        match self {
+            Self::Dear => Some(0.15),
+            Self::Cheap => Some(0.67),
+            Self::Free => None,
+        }
+    }
+}
+
 pub(super) struct BlockEncoder {
     codec: Option<CompressionType>,
-    are_bytes_dear: bool,
+    price: Price,
     bytes_seen: usize,
     zstd: zstd::bulk::Compressor<'static>,
     /// For each buffer of a batch, the blocks that are left before it is tried again.
@@ -48,12 +71,12 @@ pub(super) struct BlockEncoder {
 }
 
 impl BlockEncoder {
-    pub(super) fn new(codec: Option<CompressionType>, are_bytes_dear: bool) -> Result<Self> {
+    pub(super) fn new(codec: Option<CompressionType>, price: Price) -> Result<Self> {
         Ok(Self {
             codec,
-            are_bytes_dear,
+            price,
             bytes_seen: 0,
-            zstd: zstd::bulk::Compressor::new(if are_bytes_dear { ZSTD_LEVEL } else { ZSTD_LEVEL_ON_DISK })?,
+            zstd: zstd::bulk::Compressor::new(price.zstd_level())?,
             rests: Vec::new(),
             options: IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?,
             context: IpcWriteContext::default(),
@@ -61,14 +84,18 @@ impl BlockEncoder {
     }
 
     pub(super) fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let (narrowed, price) = (narrow(batch)?, if self.bytes_seen < FIRST_BYTES { Price::Dear } else { self.price });
+        let Some((codec, least_saving)) = self.codec.zip(price.least_saving()) else {
+            let bytes = Vec::with_capacity(stored_bytes(batch) * 9 / 8 + HEADER_BYTES * (1 + batch.num_columns()));
+            let mut writer = StreamWriter::try_new_with_options(bytes, narrowed.schema_ref(), self.options.clone())?;
+            writer.write(&narrowed)?;
+            return Ok(writer.into_inner()?);
+        };
         let (generator, mut dictionaries) = (IpcDataGenerator::default(), DictionaryTracker::new(false));
-        let narrowed = narrow(batch)?;
         let schema =
             generator.schema_to_bytes_with_dictionary_tracker(narrowed.schema_ref(), &mut dictionaries, &self.options);
-        let (_, mut rows) = generator.encode(&narrowed, &mut dictionaries, &self.options, &mut self.context)?;
-        if let Some(codec) = self.codec {
-            rows = self.compress(&rows, codec)?;
-        }
+        let (_, plain) = generator.encode(&narrowed, &mut dictionaries, &self.options, &mut self.context)?;
+        let rows = self.compress(&plain, codec, least_saving)?;
         let mut bytes =
             Vec::with_capacity(schema.ipc_message.len() + rows.ipc_message.len() + rows.arrow_data.len() + 64);
         write_message(&mut bytes, schema, &self.options)?;
@@ -78,14 +105,14 @@ impl BlockEncoder {
     }
 
     /// The same message, with a compressed body.
-    fn compress(&mut self, plain: &EncodedData, codec: CompressionType) -> Result<EncodedData> {
+    fn compress(&mut self, plain: &EncodedData, codec: CompressionType, least_saving: f64) -> Result<EncodedData> {
         let message = ipc::root_as_message(&plain.ipc_message).map_err(Error::failed)?;
         let batch = message.header_as_record_batch().ok_or_else(|| Error::failed("a block has no rows"))?;
         let (mut body, mut buffers) = (Vec::with_capacity(plain.arrow_data.len() + 1024), Vec::new());
         for (index, buffer) in batch.buffers().into_iter().flatten().enumerate() {
             let start = body.len();
             let bytes = &plain.arrow_data[buffer.offset() as usize..][..buffer.length() as usize];
-            self.append(index, bytes, codec, &mut body)?;
+            self.append(index, bytes, codec, least_saving, &mut body)?;
             buffers.push(ipc::Buffer::new(start as i64, (body.len() - start) as i64));
             body.resize(body.len().next_multiple_of(ALIGNMENT), 0);
         }
@@ -113,7 +140,14 @@ impl BlockEncoder {
         Ok(EncodedData { ipc_message: builder.finished_data().to_vec(), arrow_data: body })
     }
 
-    fn append(&mut self, index: usize, bytes: &[u8], codec: CompressionType, body: &mut Vec<u8>) -> Result<()> {
+    fn append(
+        &mut self,
+        index: usize,
+        bytes: &[u8],
+        codec: CompressionType,
+        least_saving: f64,
+        body: &mut Vec<u8>,
+    ) -> Result<()> {
         self.rests.resize(self.rests.len().max(index + 1), 0);
         let start = body.len();
         if self.rests[index] > 0 {
@@ -131,8 +165,7 @@ impl BlockEncoder {
                 frame.finish().map_err(Error::failed)?;
             }
             let saving = 1.0 - (body.len() - start) as f64 / bytes.len() as f64;
-            let is_dear = self.are_bytes_dear || self.bytes_seen < FIRST_BYTES;
-            if saving >= if is_dear { LEAST_SAVING } else { LEAST_SAVING_ON_DISK } {
+            if saving >= least_saving {
                 return Ok(());
             }
             self.rests[index] = REST;
@@ -165,8 +198,8 @@ mod tests {
         let rows =
             RecordBatch::try_from_iter([("all", column(1000)), ("half", column(500)), ("none", column(0))]).unwrap();
         for codec in [CompressionType::ZSTD, CompressionType::LZ4_FRAME] {
-            for (are_bytes_dear, last_size) in [(true, 4), (false, 6)] {
-                let mut encoder = BlockEncoder::new(Some(codec), are_bytes_dear).unwrap();
+            for (price, last_size) in [(Price::Dear, 4), (Price::Cheap, 6), (Price::Free, 9)] {
+                let mut encoder = BlockEncoder::new(Some(codec), price).unwrap();
                 let blocks: Vec<Vec<u8>> = (0..8).map(|_| encoder.encode(&rows).unwrap()).collect();
                 for block in &blocks {
                     assert!(StreamReader::try_new(&block[..], None).unwrap().next().unwrap().unwrap() == rows);

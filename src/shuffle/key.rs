@@ -124,6 +124,9 @@ impl Keys {
             words
         };
         let parts: Vec<Vec<u128>> = columns.iter().map(words_of).collect();
+        if self.join_tiny(&parts, rows) {
+            return;
+        }
         let (mut slots, mut bytes) = ([[0u8; ROOM + 17]; STRIDE], Vec::new());
         self.words.resize(rows, 0);
         for (first, words) in (0..).step_by(STRIDE).zip(self.words.chunks_mut(STRIDE)) {
@@ -149,6 +152,24 @@ impl Keys {
                 };
             }
         }
+    }
+
+    /// Puts keys together in registers, if none can be longer than one.
+    fn join_tiny(&mut self, parts: &[Vec<u128>], rows: usize) -> bool {
+        let prefix = |part: u128| if part >> TAG == NULL >> TAG { 0 } else { (part >> TAG) as u64 + 1 };
+        let longest = |parts: &Vec<u128>| parts.iter().map(|part| prefix(*part)).max().unwrap_or(0).max(1);
+        if parts.iter().try_fold(0, |sum, parts| Some(sum + longest(parts)).filter(|sum| *sum <= 8)).is_none() {
+            return false;
+        }
+        self.words.resize(rows, 0);
+        for parts in parts {
+            for (word, &part) in self.words.iter_mut().zip(parts) {
+                let (length, prefix) = ((*word >> TAG) as u64, prefix(part));
+                let bytes = *word as u64 | ((part as u64) << 8 | prefix) << (8 * length);
+                *word = u128::from(bytes) | u128::from(length + prefix.max(1)) << TAG;
+            }
+        }
+        true
     }
 
     pub(super) fn clear(&mut self) {

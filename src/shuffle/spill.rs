@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::encoder::BlockEncoder;
+pub(crate) use super::encoder::Price;
 use super::narrow::widen;
 use crate::columns::packed::Packed;
 use crate::columns::stored_bytes;
@@ -74,24 +75,21 @@ impl Block {
 pub(crate) struct SpillFolder {
     pub store: Store,
     pub context: Context,
-    /// Whether to compress all that shrinks, whatever time that takes.
-    pub are_bytes_dear: bool,
+    price: Price,
     folder: Location,
     codec: Option<CompressionType>,
     spills: AtomicU32,
 }
 
 impl SpillFolder {
-    pub(crate) fn new(store: &Store, folder: Location, codec: Option<CompressionType>, context: &Context) -> Self {
-        let are_bytes_dear = !folder.is_local();
-        Self {
-            store: store.clone(),
-            context: context.clone(),
-            are_bytes_dear,
-            folder,
-            codec,
-            spills: AtomicU32::new(0),
-        }
+    pub(crate) fn new(
+        store: &Store,
+        folder: Location,
+        codec: Option<CompressionType>,
+        price: Price,
+        context: &Context,
+    ) -> Self {
+        Self { store: store.clone(), context: context.clone(), price, folder, codec, spills: AtomicU32::new(0) }
     }
 
     /// Removes spills that this attempt has merged into others.
@@ -117,7 +115,7 @@ impl<'a> SpillWriter<'a> {
     pub(super) fn new(folder: &'a SpillFolder) -> Result<Self> {
         Ok(Self {
             folder,
-            encoder: BlockEncoder::new(folder.codec, folder.are_bytes_dear)?,
+            encoder: BlockEncoder::new(folder.codec, folder.price)?,
             blocks: Vec::new(),
             draft: None,
             upload: None,

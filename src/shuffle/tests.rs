@@ -18,7 +18,7 @@ use super::key::Keys;
 use super::order::{RowOrder, SortColumn};
 use super::partition::{HashPartitioner, Partitioner, RangePartitioner};
 use super::sorter::{SortLimits, Sorter};
-use super::spill::SpillFolder;
+use super::spill::{Price, SpillFolder};
 use super::table::GroupTable;
 use crate::columns::gather::{take, take_rows};
 use crate::columns::pieces::join_pieces;
@@ -202,7 +202,7 @@ fn a_sort_that_spills_equals_one_that_fits() {
     let scratch = Scratch::new();
     for seed in 0..12 {
         let (batch, order) = table(seed, [3000, 20_000][seed as usize / 11]);
-        let folder = SpillFolder::new(&scratch.store, scratch.folder.clone(), None, &Context::default());
+        let folder = SpillFolder::new(&scratch.store, scratch.folder.clone(), None, Price::Cheap, &Context::default());
         let mut sorter =
             Sorter::new(&order, &folder, SortLimits { bytes: batch.num_rows() * 3, merge_factor: 3, fetch: FETCH });
         slices(&stored(&batch), 100).for_each(|slice| sorter.push(slice).unwrap());
@@ -236,6 +236,7 @@ fn spills_keep_every_row_in_order_and_damage_is_noticed() {
             &scratch.store,
             scratch.folder.join(seed),
             Some(arrow::ipc::CompressionType::LZ4_FRAME),
+            Price::Cheap,
             &Context::default(),
         );
         let limits = BufferLimits {

@@ -32,7 +32,7 @@ use crate::settings::Settings;
 use crate::shuffle::fetch::{FetchLimits, blocks_in};
 use crate::shuffle::partition::RangePartitioner;
 use crate::shuffle::sorter::SortLimits;
-use crate::shuffle::spill::{Spill, SpillFolder};
+use crate::shuffle::spill::{Price, Spill, SpillFolder};
 use crate::store::{Durability, Location, Store};
 
 /// What a task reads.
@@ -188,9 +188,8 @@ impl Attempt {
     fn produce(&self, splits_begun: &mut usize) -> Result<Produce> {
         let (flow, context) = (&self.blueprint.flow, &self.context);
         context.expect_bytes(self.task.bytes());
-        let mut folder =
-            SpillFolder::new(&self.store, self.spill_folder.clone(), self.settings.tuning.shuffle_codec, context);
-        folder.are_bytes_dear |= self.settings.tuning.wants_small_shuffle;
+        let codec = self.settings.tuning.shuffle_codec;
+        let folder = SpillFolder::new(&self.store, self.spill_folder.clone(), codec, self.price_of_bytes(), context);
         let (source, tasks, rows_given) = match &self.task {
             Task::Map { input, .. } => (Source::Input(*input), Counter::MapTasks, Counter::MapInputRecords),
             Task::Reduce(task) => (Source::Stage(task.stage), Counter::ReduceTasks, Counter::ReduceOutputRecords),
@@ -230,6 +229,17 @@ impl Attempt {
             _ => {}
         }
         Ok(Produce { feeds, parts, counters, ..seen })
+    }
+
+    fn price_of_bytes(&self) -> Price {
+        let shuffles = self.blueprint.flow.shuffles().map(|(stage, _)| self.blueprint.bytes_into(Source::Stage(stage)));
+        if !self.spill_folder.is_local() || self.settings.tuning.wants_small_shuffle {
+            Price::Dear
+        } else if shuffles.max() <= Some(self.settings.unwritten_cache) {
+            Price::Free
+        } else {
+            Price::Cheap
+        }
     }
 
     fn fetch_limits(&self) -> FetchLimits {

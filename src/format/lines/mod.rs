@@ -97,7 +97,7 @@ impl<'a> Lines<'a> {
     pub(crate) fn top(storage: &'a Storage, split: &Split<'a>, io: &'a Reading) -> Result<Self> {
         let mut lines = match split.range.start {
             0 => Self::open_past(storage, split, 0, io)?,
-            _ => Self::unbounded(storage, split.file, 0, io)?,
+            _ => Self::unbounded(storage, split.file, SAMPLE_CHUNK as u64, io)?,
         };
         for _ in 0..storage.skip_rows {
             if lines.next_line()?.is_none() {
