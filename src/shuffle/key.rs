@@ -8,6 +8,7 @@
 //! compared and hashed without a loop. The word of a longer key holds its XXH3 and where its bytes are.
 
 use arrow::array::ArrayRef;
+use fearless_simd::{Level, dispatch};
 use twox_hash::XxHash3_64;
 
 use super::values::{Layout, Strings, Values};
@@ -17,6 +18,7 @@ use crate::columns::{load_16, low_bytes};
 use crate::error::Result;
 
 const LONGEST_SHORT: usize = 15;
+const TINY_STRIDE: usize = 256;
 const TAG: u32 = 120;
 const LONG: u128 = 0xFF << TAG;
 const NULL: u128 = 0xFE << TAG;
@@ -92,6 +94,26 @@ fn append_long(long: &mut Vec<u8>, bytes: &[u8], hash: u64) -> u128 {
     word
 }
 
+/// The first 8 bytes of some keys of several columns, and their whole lengths.
+struct Tiny {
+    bytes: [u64; TINY_STRIDE],
+    lengths: [u64; TINY_STRIDE],
+}
+
+impl Tiny {
+    const EMPTY: Self = Self { bytes: [0; TINY_STRIDE], lengths: [0; TINY_STRIDE] };
+
+    /// `parts` gives the first bytes of a value, and its length.
+    #[inline(always)]
+    fn append<T: Copy>(&mut self, values: &[T], parts: impl Fn(T) -> (u64, u64)) {
+        for ((bytes, length), value) in self.bytes.iter_mut().zip(&mut self.lengths).zip(values) {
+            let (own_bytes, own_length) = parts(*value);
+            *bytes |= (own_bytes << 8 | (own_length + 1)) << (8 * *length % 64);
+            *length += own_length + 1;
+        }
+    }
+}
+
 impl Keys {
     /// Replaces the keys with those of `columns`.
     pub(crate) fn encode(&mut self, columns: &[ArrayRef], rows: usize) -> Result<()> {
@@ -99,6 +121,7 @@ impl Keys {
         let columns: Vec<Values> = columns.iter().map(|column| Values::of(column, false)).collect::<Result<_>>()?;
         match &columns[..] {
             [only] => self.encode_one(only),
+            several if dispatch!(Level::new(), _ => self.encode_tiny(several, rows)) => {}
             several => self.encode_several(several, rows),
         }
         Ok(())
@@ -113,6 +136,34 @@ impl Keys {
         }
     }
 
+    /// Puts keys together in vector registers, unless one has a null or over 8 bytes.
+    #[inline(always)]
+    fn encode_tiny(&mut self, columns: &[Values], rows: usize) -> bool {
+        for first in (0..rows).step_by(TINY_STRIDE) {
+            let (rows, mut tiny) = (first..rows.min(first + TINY_STRIDE), Tiny::EMPTY);
+            for Values { layout, nulls } in columns {
+                match layout {
+                    Layout::Numbers(numbers, _) if nulls.is_none() => {
+                        tiny.append(&numbers[rows.clone()], |number| {
+                            (number, u64::from(8 - number.leading_zeros() / 8))
+                        });
+                    }
+                    Layout::Strings(Strings::Views(strings)) if nulls.is_none() => {
+                        tiny.append(&strings.views()[rows.clone()], |view| ((view >> 32) as u64, (view as u32).into()));
+                    }
+                    _ => tiny.lengths[0] = u32::MAX.into(),
+                }
+            }
+            if tiny.lengths.iter().fold(0, |longest, length| longest.max(*length)) > 8 {
+                self.clear();
+                return false;
+            }
+            let keys = tiny.bytes.iter().zip(&tiny.lengths).take(rows.len());
+            self.words.extend(keys.map(|(bytes, length)| u128::from(*bytes) | u128::from(*length) << TAG));
+        }
+        true
+    }
+
     /// Keys are put together in slots, some rows at a time, with copies of a fixed size.
     fn encode_several(&mut self, columns: &[Values], rows: usize) {
         const STRIDE: usize = 128;
@@ -124,9 +175,6 @@ impl Keys {
             words
         };
         let parts: Vec<Vec<u128>> = columns.iter().map(words_of).collect();
-        if self.join_tiny(&parts, rows) {
-            return;
-        }
         let (mut slots, mut bytes) = ([[0u8; ROOM + 17]; STRIDE], Vec::new());
         self.words.resize(rows, 0);
         for (first, words) in (0..).step_by(STRIDE).zip(self.words.chunks_mut(STRIDE)) {
@@ -152,24 +200,6 @@ impl Keys {
                 };
             }
         }
-    }
-
-    /// Puts keys together in registers, if none can be longer than one.
-    fn join_tiny(&mut self, parts: &[Vec<u128>], rows: usize) -> bool {
-        let prefix = |part: u128| if part >> TAG == NULL >> TAG { 0 } else { (part >> TAG) as u64 + 1 };
-        let longest = |parts: &Vec<u128>| parts.iter().map(|part| prefix(*part)).max().unwrap_or(0).max(1);
-        if parts.iter().try_fold(0, |sum, parts| Some(sum + longest(parts)).filter(|sum| *sum <= 8)).is_none() {
-            return false;
-        }
-        self.words.resize(rows, 0);
-        for parts in parts {
-            for (word, &part) in self.words.iter_mut().zip(parts) {
-                let (length, prefix) = ((*word >> TAG) as u64, prefix(part));
-                let bytes = *word as u64 | ((part as u64) << 8 | prefix) << (8 * length);
-                *word = u128::from(bytes) | u128::from(length + prefix.max(1)) << TAG;
-            }
-        }
-        true
     }
 
     pub(super) fn clear(&mut self) {

@@ -9,7 +9,6 @@ use crate::error::Result;
 const SMALLEST: usize = 1 << 10;
 /// Rows looked up together: enough for their cache misses to overlap, few enough to stay in cache.
 const STRIDE: usize = 512;
-const FEW_KEYS: usize = 128;
 
 /// The group of a key that is not in the table.
 pub(crate) const ABSENT: usize = usize::MAX;
@@ -81,9 +80,6 @@ impl GroupTable {
         let mut misses = Vec::with_capacity(STRIDE);
         for (stride, groups) in groups.chunks_mut(STRIDE).enumerate() {
             self.make_room(groups.len());
-            if self.len() <= FEW_KEYS && self.finds_all(keys, stride * STRIDE, groups) {
-                continue;
-            }
             self.look_at_home(keys, stride * STRIDE, groups, &mut misses);
             for &Miss { index, home } in &misses {
                 let row = stride * STRIDE + index;
@@ -107,15 +103,6 @@ impl GroupTable {
                 groups[index] = self.search(keys, stride * STRIDE + index, home).unwrap_or(ABSENT)
             });
         }
-    }
-
-    /// Whether the rows from `first` all have keys that are known. A small table is in cache, and its keys seldom
-    /// collide, so one plain loop is quickest.
-    fn finds_all(&self, keys: &Keys, first: usize, groups: &mut [usize]) -> bool {
-        let mask = self.slots.len() - 1;
-        (first..).zip(&keys.words[first..]).zip(groups).all(|((row, word), group)| {
-            self.search(keys, row, hash(*word) as usize & mask).map(|found| *group = found).is_ok()
-        })
     }
 
     /// Finds the short keys that are in their home slots, for the rows from `first`, and lists the others.

@@ -184,6 +184,25 @@ fn rows_share_a_group_and_a_partition_exactly_when_their_keys_are_equal() {
 }
 
 #[test]
+fn a_tiny_key_is_the_same_whatever_stands_beside_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let (letters, bits) = (random.usize(..6), random.u32(..40));
+        let texts = Vec::from_iter((0..300).map(|_| Some("\0ab\0cd"[random.usize(..=letters)..letters].to_owned())));
+        let numbers = Vec::from_iter((0..300).map(|_| Some(random.i64(0..1 << bits))));
+        // A last row of nulls sends the whole batch the general way.
+        let [tiny, general] = [300, 301].map(|rows| {
+            let texts = StringViewArray::from_iter(texts.iter().cloned().chain([None]).take(rows));
+            let numbers = Int64Array::from_iter(numbers.iter().copied().chain([None]).take(rows));
+            let mut keys = Keys::default();
+            keys.encode(&[Arc::new(texts), Arc::new(numbers)], rows).unwrap();
+            keys.words
+        });
+        assert_eq!(tiny, general[..300]);
+    }
+}
+
+#[test]
 fn the_hash_is_fixed() {
     let text: ArrayRef = Arc::new(StringArray::from(vec![Some("word"), Some("a key of more than 15 bytes"), None]));
     let number: ArrayRef = Arc::new(Int32Array::from(vec![Some(258), Some(-1), None]));
