@@ -130,6 +130,8 @@ pub(crate) struct Reading {
     pub store: Store,
     pub read_ahead: usize,
     pub largest_record: usize,
+    /// The text that is parsed at a time.
+    pub chunk_bytes: usize,
     pub context: Context,
     pub rejects: Rejects,
     /// The starts of files, or small ones whole, that have been fetched already.
@@ -142,7 +144,16 @@ impl Reading {
     /// For a reader that is no part of a task, and fetches only what it is about to use.
     pub(crate) fn new(store: &Store, largest_record: usize) -> Self {
         let (store, context, rejects) = (store.clone(), Context::default(), Rejects::Fatal);
-        Self { store, read_ahead: 0, largest_record, context, rejects, at_hand: Vec::new(), is_sample: false }
+        Self {
+            store,
+            read_ahead: 0,
+            largest_record,
+            chunk_bytes: lines::CHUNK,
+            context,
+            rejects,
+            at_hand: Vec::new(),
+            is_sample: false,
+        }
     }
 
     /// For a look at a small part of a file, which is not part of a task's progress.

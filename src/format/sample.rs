@@ -1,5 +1,6 @@
 //! The places in an input from which its columns are guessed.
 
+use super::lines::SAMPLE_CHUNK;
 use super::source::with_starts;
 use super::{Reading, Split};
 use crate::error::{Lesson, Result};
@@ -7,7 +8,9 @@ use crate::memory::{KIB, MIB};
 use crate::store::FileInfo;
 
 const SAMPLED_FILES: usize = 8;
+/// At one site, and at all of them together.
 const SAMPLE_BYTES: u64 = 128 * KIB as u64;
+const SMALLEST_SAMPLE: u64 = 512 * KIB as u64;
 /// After this many wrong guesses, reading everything is quicker than guessing again.
 const MOST_GUESSES: usize = 3;
 /// A job that names a column which is not in the sample may have a mistake, so the search for it is bounded.
@@ -44,7 +47,8 @@ pub(super) fn prepare<'a>(
     io: &Reading,
 ) -> Result<(Vec<Site<'a>>, Reading)> {
     let sites = sites(files, lessons, grows);
-    with_starts(sites.iter().filter(|site| site.is_top()).map(|site| site.file), io).map(|io| (sites, io))
+    with_starts(sites.iter().filter(|site| site.is_top()).map(|site| site.file), io)
+        .map(|io| (sites, Reading { chunk_bytes: SAMPLE_CHUNK, ..io }))
 }
 
 /// In the input's order. `grows` tells that any record can bring a new column, and not just a file's first.
@@ -65,7 +69,11 @@ pub(super) fn sites<'a>(files: &'a [FileInfo], lessons: &[Lesson], grows: bool) 
     }
     let is_search = lessons.contains(&Lesson::SampleMore);
     let count = if is_search { FILES_SEARCHED } else { SAMPLED_FILES }.min(files.len()).max(1);
-    let length = if is_search && grows { BYTES_SEARCHED / count as u64 } else { SAMPLE_BYTES };
+    let length = if is_search && grows {
+        BYTES_SEARCHED / count as u64
+    } else {
+        SAMPLE_BYTES.max(SMALLEST_SAMPLE / count as u64)
+    };
     let spread = files.iter().step_by(files.len().div_ceil(count).max(1)).chain(files.last());
     sites.extend(spread.map(|file| site(file, 0, 0, length)));
     sites.sort_by_key(|site| (&site.file.url, site.block, site.offset));

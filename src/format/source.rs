@@ -12,7 +12,7 @@ use crate::store::{Fetch, FileInfo, Location, Prefetch};
 
 const SMALLEST_PIECE: usize = 64 * KIB;
 const REQUESTS_IN_FLIGHT: usize = 4;
-/// A header and a chunk of lines.
+/// More than is sampled of one file.
 const START_BYTES: u64 = 640 * KIB as u64;
 const STARTS_AT_ONCE: usize = 16;
 const SMALL_FILE: u64 = MIB as u64;

@@ -12,6 +12,7 @@ use crate::columns::gather::take_rows;
 use crate::columns::rows_per_batch;
 use crate::context::Context;
 use crate::error::{Error, Result, catch_panic};
+use crate::format::lines::SAMPLE_CHUNK;
 use crate::format::{Reading, Split, Splitting};
 use crate::memory::MIB;
 use crate::operator::{Function, Operator, push_through};
@@ -121,7 +122,7 @@ impl Sampler<'_> {
             Ok(())
         };
         let is_small = self.blueprint.plan.inputs[self.input].decoded_bytes <= SMALL_INPUT;
-        let io = Reading { is_sample: true, ..self.io.glance() };
+        let io = Reading { is_sample: true, chunk_bytes: SAMPLE_CHUNK, ..self.io.glance() };
         let mut rows_read = 0;
         let read = catch_panic(|| {
             self.blueprint.formats[self.input].read(site, &self.blueprint.flow.inputs[self.input], &io, &mut |rows| {

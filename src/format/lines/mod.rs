@@ -24,8 +24,9 @@ use crate::memory::{KIB, MIB};
 use crate::store::FileInfo;
 
 /// Small enough that a chunk, and the columns made from it, stay in a core's cache.
-const CHUNK: usize = 512 * KIB;
-const SAMPLE_CHUNK: usize = 32 * KIB;
+pub(super) const CHUNK: usize = 512 * KIB;
+/// For a reader that may stop at any moment.
+pub(crate) const SAMPLE_CHUNK: usize = 32 * KIB;
 /// Read past a split's end, to finish its last line without another request.
 const OVERRUN: u64 = 4 * KIB as u64;
 const LONGEST_RECORD: usize = 64 * MIB;
@@ -206,9 +207,9 @@ impl<'a> Lines<'a> {
     }
 
     fn next_until(&mut self, end: End) -> Result<Option<Chunk>> {
-        let chunk = if self.io.is_sample { SAMPLE_CHUNK } else { CHUNK };
         let longest = self.io.largest_record.min(LONGEST_RECORD);
-        let mut wanted = chunk.max(2 * self.unfinished).min(self.room(end).saturating_add(OVERRUN as usize));
+        let mut wanted =
+            self.io.chunk_bytes.max(2 * self.unfinished).min(self.room(end).saturating_add(OVERRUN as usize));
         let cut = loop {
             if self.room(end) > self.unfinished {
                 self.fill(wanted.min(longest + 2))?;
