@@ -28,6 +28,7 @@
 mod counters;
 mod error;
 mod memory;
+mod threads;
 
 mod columns;
 pub mod job;
@@ -53,7 +54,6 @@ mod api;
 mod plan;
 
 mod task;
-mod threads;
 
 mod run;
 

@@ -2,6 +2,6 @@ apiVersion: v2
 name: bucketmill
 description: Runs a bucketmill job as pods that share one run, once or on a schedule
 type: application
-version: 0.2.0
-appVersion: "0.2.0"
+version: 0.3.0
+appVersion: "0.3.0"
 kubeVersion: ">=1.31.0-0"
