@@ -15,7 +15,9 @@ os.environ["PATH"] = f"{os.environ['BINARY_FOLDER']}:{ROOT}/target/tools/kuberne
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """A closed connection lingers on it for a minute, so the system gives it only to a server that names it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return server.getsockname()[1]
 
 

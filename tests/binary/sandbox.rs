@@ -223,6 +223,10 @@ impl Drop for Stopped {
     }
 }
 
+/// A closed connection lingers on it for a minute, so the system gives it only to a server that names it.
 pub fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let _client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
+    drop(server.accept().unwrap());
+    server.local_addr().unwrap()
 }
