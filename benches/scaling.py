@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Times bucketmill alone: on a tiny input, on one core against two, and on ten times the input. Needs Linux."""
+"""Times bucketmill alone: on a tiny input, one core, ten times the input or little memory, and against its floor. Needs Linux."""
 
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from argparse import Namespace
@@ -12,7 +13,7 @@ from pathlib import Path
 sys.path.extend(str(Path(__file__).resolve().parent / folder) for folder in ("yardstick", "variety"))
 from contest import Command, data_folder, parser_for, run_afresh
 from peers import INPUTS
-from yardstick import PRODUCT, command_for, helper
+from yardstick import HERE, PRODUCT, command_for, helper
 
 
 def command(binary: str, job: str, data: Path, memory_mib: int = 0) -> Command:
@@ -63,12 +64,30 @@ def size(options: Namespace, scratch: Path) -> None:
         print(f"{job:10} {small:6.2f} s/GB, at ten times the size {large:6.2f}: {large / small:.2f} times the cost", flush=True)
 
 
+def memory(options: Namespace, scratch: Path) -> None:
+    for job in options.jobs or INPUTS:
+        data = prepared(job, data_folder(options), options.scale, options.seed)
+        free, capped, least = (command(options.bin, job, data, mib) for mib in (0, 256, 128))
+        usual, slower = medians([free, capped], options.runs, scratch)
+        peaks = " and ".join(f"{run_afresh(each, scratch / 'run').peak_mib:.0f}" for each in (capped, least))
+        print(f"{job:10} at 256 MiB {slower / usual:.2f} times as long; peaks at 256 and 128 MiB: {peaks}", flush=True)
+
+
+def floor(options: Namespace, scratch: Path) -> None:
+    for job in options.jobs or INPUTS:
+        data = prepared(job, data_folder(options), options.scale, options.seed)
+        [seconds] = medians([command(options.bin, job, data)], options.runs, scratch)
+        folders = [scratch / "run/out", *(data / name for name in INPUTS[job])]
+        steps = subprocess.check_output(["cargo", "bench", "--quiet", "--bench=floor", "--", *folders], cwd=HERE, text=True)
+        print(f"{job:10} {seconds:6.2f} s; {steps.strip()}", flush=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (tiny, cores, size)}
+    parts = {part.__name__: part for part in (tiny, cores, size, memory, floor)}
     parser = parser_for(__doc__, "yardstick")
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--bin", required=True, help="a release build of bucketmill")
-    parser.add_argument("--jobs", nargs="+", choices=list(INPUTS), help="in place of the usual jobs of cores and size")
+    parser.add_argument("--jobs", nargs="+", choices=list(INPUTS), help="in place of the usual jobs")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     for part in options.parts:
