@@ -118,7 +118,7 @@ impl Cutter<'_> {
             }
             splits.extend(between(index, file, starts).map(|split| (split.length, split)));
         }
-        Ok(pack(splits, size))
+        Ok(pack(splits, size, size / 10))
     }
 
     /// Tasks of at most `limit` rows, found by reading `columns`. `offset` tells where a row starts, if they show that.
@@ -152,7 +152,7 @@ impl Cutter<'_> {
                 })));
             }
         }
-        Ok(pack(splits, limit))
+        Ok(pack(splits, limit, 0))
     }
 }
 
@@ -178,11 +178,12 @@ fn between(index: usize, file: &FileInfo, mut starts: Vec<u64>) -> impl Iterator
     })
 }
 
-/// Puts adjacent splits in one task, as long as their weights add up to at most `limit`.
-fn pack(splits: Vec<(u64, FileRange)>, limit: u64) -> Vec<Vec<FileRange>> {
-    let (mut tasks, mut room) = (Vec::<Vec<FileRange>>::new(), 0);
+/// Puts adjacent splits in one task, as long as their weights add up to at most `limit`. A split that mostly fits may
+/// go `slack` over it: otherwise files of nearly one size would leave an odd task, and the other slots idle.
+fn pack(splits: Vec<(u64, FileRange)>, limit: u64, slack: u64) -> Vec<Vec<FileRange>> {
+    let (mut tasks, mut room) = (Vec::<Vec<FileRange>>::new(), 0u64);
     for (weight, split) in splits {
-        match tasks.last_mut().filter(|_| weight <= room) {
+        match tasks.last_mut().filter(|_| weight <= room.saturating_add(slack.min(room))) {
             Some(task) => task.push(split),
             None => {
                 tasks.push(vec![split]);

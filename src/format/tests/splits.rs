@@ -207,3 +207,19 @@ fn small_files_share_a_task_and_only_some_archives_are_split() {
     assert_eq!(lengths(false), "[40, 60][100][100][30, 10][500][100][50][100][50]");
     assert_eq!(lengths(true), "[40, 60][100][100][30, 10][500][150][150]");
 }
+
+#[test]
+fn files_of_nearly_one_size_leave_no_odd_task() {
+    let scratch = Scratch::new();
+    let text = choose::reader(&crate::job::Format::Text, &Input::default(), Vec::new(), |_| unreachable!()).unwrap();
+    let io = Reading::new(&scratch.store, 0);
+    let files_per_task = |sizes: &[usize]| {
+        let write = |(index, size): (usize, &usize)| scratch.write(&format!("{index}.gz"), vec![b'x'; *size]);
+        let files = Vec::from_iter(sizes.iter().enumerate().map(write));
+        let tasks = Cutter { format: &*text, files: &files, io: &io }.by_bytes(100, false, false).unwrap();
+        Vec::from_iter(tasks.iter().map(Vec::len))
+    };
+    assert_eq!(files_per_task(&[26, 25, 26, 25, 24, 25, 24, 25]), [4, 4]);
+    assert_eq!(files_per_task(&[2; 100]), [50, 50]);
+    assert_eq!(files_per_task(&[60, 51]), [1, 1]);
+}
